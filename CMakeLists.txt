@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+project(bitmill VERSION 0.1.0 LANGUAGES CXX)
+
+option(BITMILL_TESTS "Build the tests" OFF)
+option(BITMILL_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(BITMILL_KERNELS_ONLY "Build only up to kernels/, which needs no compiled library" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Layers.cmake)
+
+# In order: each folder may use only those before it.
+bitmill_layer(base)
+bitmill_layer(simd)
+bitmill_layer(formats)
+bitmill_layer(kernels)
+if(NOT BITMILL_KERNELS_ONLY)
+  include(cmake/Libraries.cmake)
+  bitmill_layer(containers)
+  bitmill_layer(text)
+  bitmill_layer(model)
+  bitmill_layer(methods)
+  bitmill_layer(eval)
+  bitmill_layer(pipeline)
+endif()
+
+if(BITMILL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,50 @@
+#include "base/buffer.h"
+
+#include <sys/mman.h>
+
+#include <new>
+
+namespace bitmill {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+constexpr Index kHugePage = Index{2} << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr Index kSmallestMapping = INT64_MAX;  // The sanitizer guards only the heap.
+#else
+constexpr Index kSmallestMapping = kHugePage;
+#endif
+
+std::byte* allocate(Index bytes) {
+  if (bytes < kSmallestMapping) {
+    return static_cast<std::byte*>(std::memset(::operator new(bytes, kAlignment), 0, bytes));
+  }
+  // A huge page needs an aligned address, so ask for one page more and trim both ends.
+  const Index length = round_up(bytes, kHugePage);
+  void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  const auto address = reinterpret_cast<Index>(mapping);
+  const Index lead = round_up(address, kHugePage) - address;
+  std::byte* data = static_cast<std::byte*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(data + length, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+}  // namespace
+
+Memory::Memory(Index bytes) : data_(allocate(bytes), Release{bytes}) {}
+
+void Memory::Release::operator()(std::byte* data) const {
+  if (bytes < kSmallestMapping) {
+    ::operator delete(data, kAlignment);
+  } else {
+    munmap(data, round_up(bytes, kHugePage));
+  }
+}
+
+}  // namespace bitmill

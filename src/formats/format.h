@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/numbers.h"
+#include "formats/block.h"
+
+namespace bitmill {
+
+enum class Storage { kF32, kF16, kBF16, kBlocks };
+
+// How the values of a tensor are laid out in a file.
+struct Format {
+  std::string_view name;
+  std::uint32_t gguf_type;
+  Storage storage;
+  Index block_size;  // 1 for the float formats.
+  Index block_bytes;
+
+  // The rest is for Storage::kBlocks.
+  Layout layout{};
+  void (*unpack)(const std::byte* bytes, Block& block) = nullptr;
+  void (*pack)(const Block& block, std::byte* bytes) = nullptr;
+
+  bool is_float() const { return storage != Storage::kBlocks; }
+  bool fits(Index row_length) const { return row_length % block_size == 0; }
+  Index bytes_for(Index values) const { return values / block_size * block_bytes; }
+  double bits_per_weight() const {
+    return 8.0 * static_cast<double>(block_bytes) / static_cast<double>(block_size);
+  }
+};
+
+// Every format, floats first. Each exists once, so formats are compared by address.
+std::span<const Format> all_formats();
+// Null if there is none. Names match in any letter case.
+const Format* find_format(std::string_view name);
+const Format* find_gguf_format(std::uint32_t gguf_type);
+const Format& float_format(Storage storage);
+
+// Decodes whole blocks, starting at `bytes`, until `values` is full.
+void dequantize(const Format& format, const std::byte* bytes, std::span<float> values);
+
+// Rounds to a float format. Values that are too large for it become infinite.
+void store_floats(const Format& format, std::span<const float> values, std::byte* bytes);
+
+// The position of the first value that is NaN or larger in size than `limit`, or -1.
+Index find_beyond(std::span<const float> values, float limit);
+
+}  // namespace bitmill

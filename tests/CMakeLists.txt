@@ -1,0 +1,27 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# One program for each folder, linked with the layers that it exercises.
+function(bitmill_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  bitmill_link(${folder}_test ${ARGN})
+  target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${folder}_test PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
+  # Test code is slow to optimize and quick to run.
+  target_compile_options(${folder}_test PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=50")
+endfunction()
+
+bitmill_test(base base)
+bitmill_test(formats base simd formats)
+bitmill_test(kernels base simd formats kernels)
+bitmill_test(containers base simd formats containers)
+bitmill_test(text base simd formats containers text)
+bitmill_test(model base simd formats kernels containers text model)
+bitmill_test(methods base simd formats kernels methods)
+bitmill_test(pipeline ${BITMILL_LAYERS})
