@@ -21,6 +21,20 @@ void flush(const fs::path& path) {
 
 }  // namespace
 
+fs::path part_path(const fs::path& whole, Index index, Index count) {
+  if (count == 1) return whole;
+  return whole.parent_path() / fmt::format("{}-{:05}-of-{:05}{}", whole.stem().string(), index + 1,
+                                           count, whole.extension().string());
+}
+
+void require_free_space(const fs::path& path, Index bytes) {
+  std::error_code unknown;  // Some file systems do not say; the space then reads as unlimited.
+  const auto free_bytes = fs::space(path, unknown).available;
+  if (free_bytes < static_cast<std::uintmax_t>(bytes)) {
+    fail("{}: needs {} bytes, and the disk has {} free", path.string(), bytes, free_bytes);
+  }
+}
+
 StagedOutput::StagedOutput(const fs::path& target, bool replace)
     : target_(target.has_filename() ? target : target.parent_path()),
       folder_(with_suffix(target_, ".partial")),
@@ -28,7 +42,7 @@ StagedOutput::StagedOutput(const fs::path& target, bool replace)
   if (target_.filename().empty() || target_.filename() == "." || target_.filename() == "..") {
     fail("{}: the output needs a name of its own", target.string());
   }
-  check_target();
+  check_target(target_);
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) fail("{}: cannot create: {}", folder_.string(), error.message());
@@ -47,42 +61,55 @@ StagedOutput::~StagedOutput() {
 
 void StagedOutput::clear() const {
   std::error_code ignored;
-  fs::remove_all(path(), ignored);
+  for (const auto& entry : fs::directory_iterator(folder_, ignored)) {
+    if (entry.path().native().starts_with(path().native())) fs::remove_all(entry.path(), ignored);
+  }
   fs::remove_all(scratch_path(), ignored);
 }
 
-void StagedOutput::check_target() const {
-  if (!fs::exists(target_)) return;
-  if (!replace_) fail("{}: already exists; use --force to replace it", target_.string());
-  if (fs::is_directory(target_)) {
+void StagedOutput::check_target(const fs::path& target) const {
+  if (!fs::exists(target)) return;
+  if (!replace_) fail("{}: already exists; use --force to replace it", target.string());
+  if (fs::is_directory(target)) {
     // A slip of -o must not delete a folder of other things.
-    if (!fs::is_empty(target_) && !fs::exists(target_ / "config.json")) {
-      fail("{}: a folder that holds no model is never replaced", target_.string());
+    if (!fs::is_empty(target) && !fs::exists(target / "config.json")) {
+      fail("{}: a folder that holds no model is never replaced", target.string());
     }
-  } else if (!fs::is_regular_file(target_)) {
-    fail("{}: not a regular file", target_.string());
+  } else if (!fs::is_regular_file(target)) {
+    fail("{}: not a regular file", target.string());
   }
 }
 
-void StagedOutput::commit() {
-  check_target();
-  move_result_to(target_);
+void StagedOutput::split(Index count) {
+  parts_ = count;
+  for (Index i = 0; i < parts_; ++i) check_target(part_path(target_, i, parts_));
 }
 
-fs::path StagedOutput::reject() {
-  fs::path kept = with_suffix(target_, ".rejected");
-  move_result_to(kept);
-  return kept;
+fs::path StagedOutput::commit() {
+  split(parts_);  // The target may have appeared while the work ran.
+  return move_result("");
 }
 
-void StagedOutput::move_result_to(const fs::path& target) {
-  flush(path());
-  // Only a file can be renamed over another. Anything else first makes way, into the scratch place.
-  if (fs::exists(target) && (fs::is_directory(target) || fs::is_directory(path()))) {
-    fs::remove_all(scratch_path());
-    fs::rename(target, scratch_path());
+fs::path StagedOutput::reject() { return move_result(".rejected"); }
+
+fs::path StagedOutput::move_result(const char* suffix) {
+  const auto target_of = [&](Index i) {
+    return with_suffix(part_path(target_, i, parts_), suffix);
+  };
+  for (Index i = 0; i < parts_; ++i) flush(part_path(path(), i, parts_));
+  // Readers start from the first part, so it goes first and comes last: old and new never mix.
+  if (parts_ > 1 && fs::is_regular_file(target_of(0))) fs::remove(target_of(0));
+  for (Index i = parts_ - 1; i >= 0; --i) {
+    const fs::path part = part_path(path(), i, parts_);
+    const fs::path target = target_of(i);
+    // Only a file can be renamed over another. Anything else first makes way.
+    if (fs::exists(target) && (fs::is_directory(target) || fs::is_directory(part))) {
+      fs::remove_all(scratch_path());
+      fs::rename(target, scratch_path());
+    }
+    fs::rename(part, target);
   }
-  fs::rename(path(), target);
+  return target_of(0);
 }
 
 OutputFile::OutputFile(fs::path path)
@@ -99,11 +126,12 @@ void OutputFile::write_at(Index offset, std::span<const std::byte> bytes) const 
 }
 
 void OutputFile::reserve(Index size) const {
-  const auto free_bytes = fs::space(path_).available;
-  if (free_bytes < static_cast<std::uintmax_t>(size)) {
-    fail("{}: needs {} bytes, and the disk has {} free", path_.string(), size, free_bytes);
-  }
+  require_free_space(path_, size);
   if (ftruncate(file_.number(), size) != 0) fail_with_errno(path_, "write");
+}
+
+void write_file(const fs::path& path, std::string_view contents) {
+  OutputFile(path).write_at(0, std::as_bytes(std::span(contents)));
 }
 
 }  // namespace bitmill

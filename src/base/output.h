@@ -4,11 +4,18 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "base/descriptor.h"
 #include "base/numbers.h"
 
 namespace bitmill {
+
+// "a.gguf" gives "a-00002-of-00003.gguf" for index 1 of 3, and itself if it is the only part.
+std::filesystem::path part_path(const std::filesystem::path& whole, Index index, Index count);
+
+// Fails unless the disk that holds `path`, which must exist, has room for `bytes` more.
+void require_free_space(const std::filesystem::path& path, Index bytes);
 
 // A file or folder that appears under its final name only when it is complete. Until then it lives
 // in `NAME.partial/`, which is locked against a second run and removed afterwards.
@@ -25,18 +32,24 @@ class StagedOutput {
   // A place for a file that the work needs only while it runs.
   std::filesystem::path scratch_path() const { return folder_ / "scratch"; }
 
-  void commit();
-  // Keeps the result as `NAME.rejected`, and returns that path.
+  // Says that the result is the `count` files part_path(path(), i, count), which take the target's
+  // name in the same way. Fails at once if one of those exists and may not be replaced.
+  void split(Index count);
+
+  // Returns the final path; of the first part, if there are several.
+  std::filesystem::path commit();
+  // Keeps the result as `NAME.rejected`, and returns that path likewise.
   std::filesystem::path reject();
 
  private:
-  void check_target() const;
-  void move_result_to(const std::filesystem::path& target);
+  void check_target(const std::filesystem::path& target) const;
+  std::filesystem::path move_result(const char* suffix);
   void clear() const;
 
   std::filesystem::path target_;
   std::filesystem::path folder_;
   bool replace_;
+  Index parts_ = 1;
   std::optional<Descriptor> lock_;
 };
 
@@ -53,5 +66,7 @@ class OutputFile {
   std::filesystem::path path_;
   Descriptor file_;
 };
+
+void write_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace bitmill

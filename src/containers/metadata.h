@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,15 +36,25 @@ class Metadata {
   std::optional<std::string> text(std::string_view key) const;
   template <class T>
   const std::vector<T>* array(std::string_view key) const {
-    const Value* value = find(key);
-    if (value != nullptr && !std::holds_alternative<std::vector<T>>(*value)) wrong_type(key);
-    return std::get_if<std::vector<T>>(value);
+    return exactly<std::vector<T>>(key);
   }
 
  private:
+  template <class T>
+  const T* exactly(std::string_view key) const {
+    const Value* value = find(key);
+    if (value != nullptr && !std::holds_alternative<T>(*value)) wrong_type(key);
+    return std::get_if<T>(value);
+  }
+  template <class T>
+  std::optional<T> scalar(std::string_view key) const {
+    const T* value = exactly<T>(key);
+    return value == nullptr ? std::nullopt : std::optional<T>(*value);
+  }
   [[noreturn]] static void wrong_type(std::string_view key);
 
   std::vector<Entry> entries_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
 }  // namespace bitmill

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,8 @@ class RowSource {
   virtual std::shared_ptr<const std::byte> read(Index first, Index count) const = 0;
   // For messages: the file, and the tensor's name there.
   virtual std::string origin() const = 0;
+  // For messages: the origin, and where the file keeps this value.
+  virtual std::string locate(Index row, Index col) const;
 };
 
 struct Tensor : TensorInfo {
@@ -43,10 +47,26 @@ struct Tensor : TensorInfo {
     return source->read(first, count);
   }
 
-  // Decodes `values.rows` rows. A NaN or infinity is an Error that gives its origin and position.
-  void read_floats(Index first, MatrixView values) const;
+  // Decodes `values.rows` rows. A NaN, or a value larger in size than `limit`, is an Error that
+  // gives its origin and position.
+  void read_floats(Index first, MatrixView values,
+                   float limit = std::numeric_limits<float>::max()) const;
+  // The same, for rows that have been read already.
+  void decode(const std::byte* stored, Index first, MatrixView values, float limit) const;
   // The whole tensor, likewise.
   std::vector<float> to_floats() const;
 };
+
+// The number of values in a shape from a file. Fails unless each dimension is positive and the
+// count is small enough that no size in bytes can overflow.
+Index checked_element_count(std::span<const Index> shape);
+
+// Rows that lie one after another in `file`, from `offset` on. `name` is the tensor's name there.
+std::shared_ptr<const RowSource> mapped_rows(std::shared_ptr<const MappedFile> file, Index offset,
+                                             Index row_bytes, std::string name);
+
+// A tensor that owns its bytes.
+Tensor memory_tensor(TensorInfo info, std::vector<std::byte> bytes);
+Tensor float_tensor(std::string name, std::vector<Index> shape, std::span<const float> values);
 
 }  // namespace bitmill
