@@ -21,8 +21,8 @@ std::byte* allocate(Index bytes) {
   }
   // A huge page needs an aligned address, so ask for one page more and trim both ends.
   const Index length = round_up(bytes, kHugePage);
-  void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapping =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   const auto address = reinterpret_cast<Index>(mapping);
   const Index lead = round_up(address, kHugePage) - address;

@@ -31,7 +31,8 @@ void MappedFile::release(std::span<const std::byte> part) const {
   constexpr Index kStep = 1 << 16;
   const Index offset = part.data() - bytes_.data();
   const Index first = offset / kStep * kStep;
-  const Index last = std::min<Index>(round_up(offset + std::ssize(part), kStep), std::ssize(bytes_));
+  const Index last =
+      std::min<Index>(round_up(offset + std::ssize(part), kStep), std::ssize(bytes_));
   madvise(const_cast<std::byte*>(bytes_.data()) + first, last - first, MADV_DONTNEED);
 }
 
@@ -43,7 +44,8 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno(path, "read");
     contents.append(piece.data(), count);
-    if (contents.size() > limit) fail("{}: larger than the limit of {} bytes", path.string(), limit);
+    if (contents.size() > limit)
+      fail("{}: larger than the limit of {} bytes", path.string(), limit);
   }
   return contents;
 }

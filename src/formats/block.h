@@ -29,7 +29,7 @@ struct Layout {
   constexpr bool has_offset() const { return group_offsets.highest != 0; }
 };
 
-// One block, unpacked. Fields whose range has one value need not be filled or read by a format.
+// One block, unpacked.
 struct Block {
   static constexpr int kMostValues = 256;
   static constexpr int kMostGroups = 16;

@@ -28,6 +28,8 @@ struct Format {
   bool is_float() const { return storage != Storage::kBlocks; }
   bool fits(Index row_length) const { return row_length % block_size == 0; }
   Index bytes_for(Index values) const { return values / block_size * block_bytes; }
+  // The largest size of value that can be stored.
+  float largest_value() const;
   double bits_per_weight() const {
     return 8.0 * static_cast<double>(block_bytes) / static_cast<double>(block_size);
   }
@@ -39,11 +41,13 @@ std::span<const Format> all_formats();
 const Format* find_format(std::string_view name);
 const Format* find_gguf_format(std::uint32_t gguf_type);
 const Format& float_format(Storage storage);
+// The 8-bit format that calibration runs on. It is in no file, and not among `all_formats`.
+const Format& draft_format();
 
 // Decodes whole blocks, starting at `bytes`, until `values` is full.
 void dequantize(const Format& format, const std::byte* bytes, std::span<float> values);
 
-// Rounds to a float format. Values that are too large for it become infinite.
+// Rounds finite values to a float format. Those that are too large for it become infinite.
 void store_floats(const Format& format, std::span<const float> values, std::byte* bytes);
 
 // The position of the first value that is NaN or larger in size than `limit`, or -1.

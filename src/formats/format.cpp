@@ -1,0 +1,74 @@
+#include "formats/format.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <limits>
+
+#include "formats/codec.h"
+#include "formats/registry.h"
+#include "simd/isa.h"
+
+namespace bitmill {
+namespace {
+
+template <class... Types>
+constexpr auto make_formats(types::List<Types...>) {
+  return std::array{Format{"F32", 0, Storage::kF32, 1, 4}, Format{"F16", 1, Storage::kF16, 1, 2},
+                    Format{"BF16", 30, Storage::kBF16, 1, 2},
+                    Format{Types::kName, static_cast<std::uint32_t>(Types::kGgufType),
+                           Storage::kBlocks, Types::kLayout.block, Types::kBytes, Types::kLayout,
+                           unpack_fields<Types>, pack_fields<Types>}...};
+}
+
+constexpr auto kFormats = make_formats(types::All{});
+static_assert(kFormats.back().name == types::Draft::kName);
+
+template <class Matches>
+const Format* find_format_if(const Matches& matches) {
+  const auto formats = all_formats();
+  const auto found = std::find_if(formats.begin(), formats.end(), matches);
+  return found == formats.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+float Format::largest_value() const {
+  if (storage == Storage::kF32) return std::numeric_limits<float>::max();
+  if (storage == Storage::kBF16) return BFloat16{0x7F7F}.value();
+  // Offsets are 16-bit floats too, and a negative value is reached through its offset.
+  if (layout.has_offset()) return kLargestHalf * static_cast<float>(layout.group_offsets.highest);
+  return kLargestHalf *
+         static_cast<float>(std::max(1, layout.levels.highest * layout.group_scales.highest));
+}
+
+std::span<const Format> all_formats() { return {kFormats.data(), kFormats.size() - 1}; }
+
+const Format& draft_format() { return kFormats.back(); }
+
+const Format* find_format(std::string_view name) {
+  return find_format_if([&](const Format& format) {
+    return std::equal(name.begin(), name.end(), format.name.begin(), format.name.end(),
+                      [](unsigned char given, char known) { return std::toupper(given) == known; });
+  });
+}
+
+const Format* find_gguf_format(std::uint32_t gguf_type) {
+  return find_format_if([&](const Format& format) { return format.gguf_type == gguf_type; });
+}
+
+const Format& float_format(Storage storage) { return kFormats[static_cast<int>(storage)]; }
+
+void dequantize(const Format& format, const std::byte* bytes, std::span<float> values) {
+  dispatch<CodecKernels>().dequantize(format, bytes, values);
+}
+
+void store_floats(const Format& format, std::span<const float> values, std::byte* bytes) {
+  dispatch<CodecKernels>().store_floats(format, values, bytes);
+}
+
+Index find_beyond(std::span<const float> values, float limit) {
+  return dispatch<CodecKernels>().find_beyond(values, limit);
+}
+
+}  // namespace bitmill
