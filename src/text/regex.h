@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
-#include <vector>
 
 struct pcre2_real_code_8;
 
@@ -17,9 +17,9 @@ class Regex {
   // Whether the pattern matches anywhere. Text that is not UTF-8 is an Error.
   bool search(std::string_view text) const;
 
-  // Appends the matches and the stretches between them, in order; none is empty. This is the
+  // Hands over the matches and the stretches between them, in order; none is empty. This is the
   // tokenizer's inner loop, so the caller vouches that `text` is UTF-8.
-  void split(std::string_view text, std::vector<std::string_view>& pieces) const;
+  void split(std::string_view text, const std::function<void(std::string_view)>& take) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;
