@@ -29,7 +29,8 @@ class ChatTemplate {
   // An Error gives the template's line; a template may itself refuse, say, a system message.
   std::string render(std::span<const ChatMessage> messages, bool add_generation_prompt) const;
 
-  // The ids of `render`, except that a control token spelled in a message stays text. The template
+  // The ids of `render`, except that a control token spelled in a message stays text. The
+  // assistant's own messages are exempt: models mark their reasoning with such tokens. The template
   // supplies the start token if the model wants one.
   std::vector<Token> encode(const Tokenizer& tokenizer, std::span<const ChatMessage> messages,
                             bool add_generation_prompt) const;

@@ -134,6 +134,8 @@ bool Tokenizer::is_stop(Token token) const {
 
 std::optional<Token> Tokenizer::bos() const { return state_->spec.bos; }
 std::optional<Token> Tokenizer::eos() const { return state_->spec.eos; }
+std::optional<Token> Tokenizer::unknown() const { return state_->spec.unknown; }
+std::optional<Token> Tokenizer::padding() const { return state_->spec.padding; }
 
 std::optional<Token> Tokenizer::start_token() const {
   return state_->spec.add_bos ? bos() : std::nullopt;

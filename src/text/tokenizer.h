@@ -43,6 +43,8 @@ class Tokenizer {
   bool is_stop(Token token) const;
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
+  std::optional<Token> unknown() const;
+  std::optional<Token> padding() const;
   // The token that the model wants in front of every text, if any.
   std::optional<Token> start_token() const;
   // The one that it wants after every text, which few do.

@@ -87,6 +87,9 @@ std::string to_nfc(std::string_view text) {
   return result;
 }
 
+char32_t to_upper(char32_t code) { return utf8proc_toupper(static_cast<utf8proc_int32_t>(code)); }
+char32_t to_lower(char32_t code) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(code)); }
+
 bool is_space(char32_t code) {
   if (code < 0xA0) return code == ' ' || (code >= '\t' && code <= '\r') || code == 0x85;
   const auto category = category_of(code);

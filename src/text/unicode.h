@@ -23,6 +23,10 @@ std::size_t valid_utf8_size(std::string_view text);
 std::string to_utf8(char32_t code);
 std::string to_nfc(std::string_view text);
 
+// One character for one: a sharp s does not become two.
+char32_t to_upper(char32_t code);
+char32_t to_lower(char32_t code);
+
 // What `\s` and `\w` match in a Unicode pattern.
 bool is_space(char32_t code);
 bool is_word_character(char32_t code);
