@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -24,6 +25,13 @@ PCRE2_SPTR bytes_of(std::string_view text) {
   return reinterpret_cast<PCRE2_SPTR>(text.empty() ? "" : text.data());
 }
 
+struct Matcher {
+  std::shared_ptr<pcre2_match_data> data{pcre2_match_data_create(1, nullptr),
+                                         &pcre2_match_data_free};
+  std::shared_ptr<pcre2_match_context> context{pcre2_match_context_create(nullptr),
+                                               &pcre2_match_context_free};
+};
+
 struct Match {
   std::size_t start;
   std::size_t end;
@@ -31,13 +39,15 @@ struct Match {
 
 std::optional<Match> next_match(const pcre2_code* code, std::string_view text, std::size_t from,
                                 std::uint32_t options) {
-  thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
-      pcre2_match_data_create(1, nullptr), &pcre2_match_data_free);
-  const int result =
-      pcre2_match(code, bytes_of(text), text.size(), from, options, data.get(), nullptr);
+  thread_local const Matcher matcher;
+  // Sound patterns backtrack over a run of spaces a few times, however long it is.
+  const std::size_t limit = 10'000'000 + 16 * (text.size() - from);
+  pcre2_set_match_limit(matcher.context.get(), std::min<std::size_t>(limit, UINT32_MAX));
+  const int result = pcre2_match(code, bytes_of(text), text.size(), from, options,
+                                 matcher.data.get(), matcher.context.get());
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) fail("cannot match a pattern: {}", describe(result));
-  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data.get());
+  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(matcher.data.get());
   return Match{bounds[0], bounds[1]};
 }
 

@@ -31,6 +31,12 @@ std::vector<Merge> parse_merges(const TokenizerSpec& spec, const Vocabulary& voc
 }
 
 std::vector<Merge> derive_merges(const TokenizerSpec& spec, const Vocabulary& vocabulary) {
+  // Each token is looked up in two parts at each of its places. Real vocabularies need under 1%.
+  constexpr std::size_t kMostWork = std::size_t{1} << 32;
+  std::size_t work = 0;
+  for (const std::string& text : spec.tokens) work += text.size() * text.size();
+  if (work > kMostWork) fail("tokenizer.ggml.tokens has too many long tokens to merge by scores");
+
   std::vector<Token> order(spec.size());
   std::iota(order.begin(), order.end(), 0);
   // A list of merges has no ties. With the longer first, it too grows a run of spaces from the
