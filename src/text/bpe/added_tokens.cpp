@@ -18,7 +18,8 @@ bool touches_word(std::string_view before, std::string_view after) {
 AddedTokenFinder::AddedTokenFinder(std::vector<Entry> entries) : entries_(std::move(entries)) {
   std::erase_if(entries_, [](const Entry& entry) { return entry.text.empty(); });
   std::ranges::stable_sort(entries_, {}, &Entry::text);
-  entries_.erase(std::ranges::unique(entries_, {}, &Entry::text).begin(), entries_.end());
+  const auto same = [](const Entry& a, const Entry& b) { return a.text == b.text; };
+  entries_.erase(std::unique(entries_.begin(), entries_.end(), same), entries_.end());
   for (const Entry& entry : entries_)
     starts_entry_[static_cast<unsigned char>(entry.text[0])] = true;
 }
@@ -28,9 +29,10 @@ const AddedTokenFinder::Entry* AddedTokenFinder::at_start(std::string_view text)
   const Entry* longest = nullptr;
   std::span<const Entry> candidates = entries_;
   for (std::size_t depth = 0; depth < text.size() && !candidates.empty(); ++depth) {
-    candidates = std::ranges::equal_range(
-        candidates, static_cast<unsigned char>(text[depth]), {},
-        [&](const Entry& entry) { return static_cast<unsigned char>(entry.text[depth]); });
+    const auto byte = static_cast<unsigned char>(text[depth]);
+    const auto byte_of = [&](const Entry& entry) -> unsigned char { return entry.text[depth]; };
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_of)};
     if (!candidates.empty() && candidates[0].text.size() == depth + 1) {
       longest = candidates.data();
       candidates = candidates.subspan(1);

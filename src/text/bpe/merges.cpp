@@ -31,7 +31,7 @@ std::vector<Merge> parse_merges(const TokenizerSpec& spec, const Vocabulary& voc
 }
 
 std::vector<Merge> derive_merges(const TokenizerSpec& spec, const Vocabulary& vocabulary) {
-  // Each token is looked up in two parts at each of its places. Real vocabularies need under 1%.
+  // Each token is looked up in two parts at each of its places. Real vocabularies need far less.
   constexpr std::size_t kMostWork = std::size_t{1} << 32;
   std::size_t work = 0;
   for (const std::string& text : spec.tokens) work += text.size() * text.size();
