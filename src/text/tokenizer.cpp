@@ -16,7 +16,7 @@ constexpr char kEscape = '\xFF';
 std::string normalize(const TokenizerSpec& spec, std::string_view text) {
   std::string result = spec.nfc ? to_nfc(text) : std::string(text);
   if (spec.byte_level || spec.prepend_scheme) return result;
-  if (spec.always_prepend && !result.empty()) result.insert(0, " ");
+  if (spec.always_prepend && !result.empty()) result.insert(result.begin(), ' ');
   return replace_all(result, " ", kSpaceMark);
 }
 
