@@ -29,6 +29,16 @@ if(NOT BITMILL_KERNELS_ONLY)
   bitmill_layer(methods)
   bitmill_layer(eval)
   bitmill_layer(pipeline)
+  include(cmake/BuiltInText.cmake)
+
+  find_package(CLI11 2.1 REQUIRED)
+  file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+  add_executable(bitmill ${cli_sources})
+  bitmill_link(bitmill ${BITMILL_LAYERS})
+  target_link_libraries(bitmill PRIVATE CLI11::CLI11)
+  # Parsing and printing take no time to run, and long to optimize.
+  target_compile_options(bitmill PRIVATE -O0)
+  install(TARGETS bitmill)
 endif()
 
 if(BITMILL_TESTS)

@@ -33,13 +33,24 @@ BITMILL_INLINE Floats clamp(Floats a, Floats low, Floats high) { return min(max(
 // The first `count` floats, the other lanes being `fill`; and the reverse. Any count is allowed.
 BITMILL_INLINE Floats load_some(const float* source, Index count, float fill = 0) {
   if (count >= kLanes) return load(source);
-  Floats values = broadcast(fill);
-  for (int i = 0; i < count; ++i) values[i] = source[i];
-  return values;
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = i < count ? source[i] : fill;
+  return load(lanes);
 }
 BITMILL_INLINE void store_some(float* target, Floats values, Index count) {
   if (count >= kLanes) return store(target, values);
-  for (int i = 0; i < count; ++i) target[i] = values[i];
+  float lanes[kLanes];
+  store(lanes, values);
+  for (int i = 0; i < count; ++i) target[i] = lanes[i];
+}
+
+// Calls body(start, values left) for each vector of a row. For all but the last, the second
+// argument is the constant kLanes, which takes the tests out of `load_some` and `store_some`.
+template <class Body>
+BITMILL_INLINE void each_vector(Index count, const Body& body) {
+  Index start = 0;
+  for (; start + kLanes <= count; start += kLanes) body(start, kLanes);
+  if (start < count) body(start, count - start);
 }
 
 BITMILL_INLINE Floats load_bfloat16(const void* source) {
@@ -77,6 +88,11 @@ BITMILL_INLINE void trade(Words& a, Words& b, std::integer_sequence<int, I...>) 
 
 }  // namespace detail
 
+BITMILL_INLINE Ints lane_numbers() {
+  return []<int... I>(std::integer_sequence<int, I...>) { return Ints{I...}; }
+  (detail::kEachLane);
+}
+
 // Each lane gets the value of the lane whose number differs in the bit `Distance`.
 template <int Distance, class Vector>
 BITMILL_INLINE Vector exchange(Vector a) {
@@ -107,9 +123,9 @@ BITMILL_INLINE auto max_of(Vector a) {
 // NaN is above them all.
 BITMILL_INLINE float largest_size(const float* values, Index count) {
   Ints largest{};
-  for (Index i = 0; i < count; i += kLanes) {
-    largest = max(largest, as<Ints>(abs(load_some(values + i, count - i))));
-  }
+  each_vector(count, [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+    largest = max(largest, as<Ints>(abs(load_some(values + i, left))));
+  });
   return std::bit_cast<float>(max_of(largest));
 }
 

@@ -1,0 +1,16 @@
+# Puts the files of data/ into the program, behind src/pipeline/built_in_text.h.
+function(read_as_literal variable file)
+  set(path ${PROJECT_SOURCE_DIR}/data/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  set(${variable} "R\"bitmill(${text})bitmill\"" PARENT_SCOPE)
+endfunction()
+
+foreach(kind prose code maths tables languages chat)
+  read_as_literal(literal calibration/${kind}.txt)
+  string(APPEND calibration_text "${literal},\n")
+endforeach()
+read_as_literal(seeds_text calibration/seeds.txt)
+read_as_literal(check_text check.txt)
+configure_file(cmake/built_in_text.cpp.in built_in_text.cpp @ONLY)
+target_sources(bitmill_pipeline PRIVATE ${PROJECT_BINARY_DIR}/built_in_text.cpp)

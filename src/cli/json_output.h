@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "eval/compare.h"
+#include "pipeline/plan.h"
+
+namespace bitmill::cli {
+
+using Document = nlohmann::ordered_json;
+
+inline void print_json(const Document& document) {
+  fmt::print("{}\n", document.dump(2, ' ', false, Document::error_handler_t::replace));
+}
+
+inline Document describe(const Share& share) {
+  return {{"tensors", share.tensors},
+          {"weights", share.weights},
+          {"bytes", share.bytes},
+          {"bits_per_weight", share.bits_per_weight()}};
+}
+
+inline Document describe(const std::map<std::string, Share>& shares) {
+  Document document = Document::object();
+  for (const auto& [name, share] : shares) document[name] = describe(share);
+  return document;
+}
+
+inline Document describe(const Divergence& divergence) {
+  return {{"kl", divergence.kl.mean},
+          {"kl_error", divergence.kl.standard_error},
+          {"kl_99th_percentile", divergence.kl_99th_percentile},
+          {"kl_maximum", divergence.kl_maximum},
+          {"top1", divergence.top1.mean},
+          {"top1_error", divergence.top1.standard_error}};
+}
+
+}  // namespace bitmill::cli

@@ -1,0 +1,18 @@
+#include "formats/grid.h"
+
+#include "formats/grid_kernels.h"
+#include "simd/isa.h"
+
+namespace bitmill {
+
+void make_slab(ConstMatrixView rows, float* slab) { dispatch<SlabKernels>().make_slab(rows, slab); }
+
+void Grid::pack(const Codes& codes, Index rows, std::byte* bytes) const {
+  dispatch<SlabKernels>().pack(*format_, codes, rows, bytes);
+}
+
+std::unique_ptr<Grid> make_grid(const Format& format) {
+  return dispatch<UniformGridKernels>().make(format);
+}
+
+}  // namespace bitmill

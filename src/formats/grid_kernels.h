@@ -1,0 +1,17 @@
+#pragma once
+
+#include "formats/grid.h"
+
+// The vector code behind grid.h.
+namespace bitmill {
+
+struct SlabKernels {
+  void (*make_slab)(ConstMatrixView rows, float* slab);
+  void (*pack)(const Format& format, const Codes& codes, Index rows, std::byte* bytes);
+};
+
+struct UniformGridKernels {
+  std::unique_ptr<Grid> (*make)(const Format& format);
+};
+
+}  // namespace bitmill

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+
+#include "base/matrix.h"
+#include "kernels/kv_cache.h"
+#include "kernels/rows.h"
+
+namespace bitmill {
+
+inline constexpr Index kLargestHeadSize = 1024;
+
+// Consecutive tokens of one sequence, within a batch.
+struct Segment {
+  KvCache* cache;
+  Index position;  // Of the first token; the cache holds all before it.
+  Index tokens;
+};
+
+// RoPE: a head becomes head * cosines + partners * sines. A dimension's
+// partner is `partner_distance` away, within stretches twice that long, and the sines carry the
+// sign. Both have a row for each position and a column for each dimension of a head.
+struct Rotation {
+  ConstMatrixView cosines;
+  ConstMatrixView sines;
+  Index partner_distance = 0;  // Zero for no rotation.
+};
+
+// Causal attention. The matrices have a row for each token, segment after segment, and the heads
+// side by side. Query heads share key heads in equal, adjacent groups.
+struct Attention {
+  ConstMatrixView queries;
+  ConstMatrixView keys;
+  ConstMatrixView values;
+  MatrixView out;
+  Index head_size;
+  std::span<const Segment> segments;
+  Rotation rotation;
+  const Norm* query_norm;  // Applied to each head before the rotation; may be null.
+  const Norm* key_norm;
+};
+
+struct AttentionKernels {
+  // Adds the keys and values to the caches, and attends, on all threads.
+  void (*attend)(const Attention& attention);
+};
+
+}  // namespace bitmill

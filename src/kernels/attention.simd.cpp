@@ -1,0 +1,181 @@
+#include "kernels/attention.h"
+
+#include <cassert>
+#include <cmath>
+#include <vector>
+
+#include "base/parallel.h"
+#include "kernels/dense_tile.simd.h"
+
+namespace bitmill::BITMILL_ISA {
+namespace {
+
+// The queries that pass over a tile of keys, or a stretch of values, while it is in the first-level
+// cache. Their scores stay in the second.
+constexpr Index kQueryTile = 24;
+constexpr Index kValueStretch = 128;
+constexpr Index kTaskTokens = 96;
+
+// Some of a segment's tokens, for one key head and the query heads that share it.
+struct Piece {
+  KvCache* cache;
+  Index head;
+  Index first_row;
+  Index position;
+  Index tokens;
+};
+
+// Normalizes, rotates and scales one head of a query or key. `out` has room for whole vectors.
+void prepare_head(const Attention& job, const float* head, const Norm* norm, Index position,
+                  float factor, float* out) {
+  const Index size = job.head_size;
+  const Rotation& rotation = job.rotation;
+  const Index distance = rotation.partner_distance;
+  float normalized[kLargestHeadSize];
+  if (norm != nullptr) {
+    dispatch<RowKernels>().normalize(*norm, head, normalized);
+    head = normalized;
+  }
+  float partners[kLargestHeadSize];
+  if (distance > 1) {
+    std::copy(head + distance, head + 2 * distance, partners);
+    std::copy(head, head + distance, partners + distance);
+    std::fill(partners + 2 * distance, partners + size, 0.0F);
+  }
+  each_vector(size, [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+    Floats value = load_some(head + i, left);
+    if (distance > 0) {
+      const Floats partner = distance == 1 ? exchange<1>(value) : load_some(partners + i, left);
+      value = fma(value, load_some(rotation.cosines[position] + i, left),
+                  partner * load_some(rotation.sines[position] + i, left));
+    }
+    store(out + i, value * factor);
+  });
+}
+
+BITMILL_INLINE Floats within_half(Floats values) {
+  return min(broadcast(kLargestHalf), max(broadcast(-kLargestHalf), values));
+}
+
+void append(const Attention& job, const Piece& piece) {
+  const Index size = job.head_size;
+  const View<Half> values = piece.cache->values(piece.head);
+  for (Index token = 0; token < piece.tokens; ++token) {
+    const Index row = piece.first_row + token;
+    float key[kLargestHeadSize];
+    prepare_head(job, job.keys[row] + piece.head * size, job.key_norm, piece.position + token, 1,
+                 key);
+    const float* value = job.values[row] + piece.head * size;
+    Half halves[kLargestHeadSize];
+    each_vector(size, [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+      store_halves(halves + i, within_half(load(key + i)));
+      store_halves(values[piece.position + token] + i, within_half(load_some(value + i, left)));
+    });
+    const View<Half> keys = piece.cache->keys(piece.head, piece.position + token);
+    for (Index i = 0; i < size; ++i) keys[i][0] = halves[i];
+  }
+}
+
+// Turns the first `visible` scores into unnormalized weights and the rest, up to `total`, into
+// zeros. Returns their sum.
+float weigh(float* scores, Index visible, Index total) {
+  const Index whole = round_up(visible, kLanes);
+  std::fill(scores + visible, scores + whole, scores[0]);
+  Floats tops = load(scores);
+  for (Index i = kLanes; i < whole; i += kLanes) tops = max(tops, load(scores + i));
+  const float top = max_of(tops);
+  Floats sums{};
+  for (Index i = 0; i < whole; i += kLanes) {
+    // Far above the subnormals, which are slow on some processors, and far below what counts.
+    Floats weights = exp(max(broadcast(-50.0F), load(scores + i) - top));
+    if (i + kLanes > visible)
+      weights = lane_numbers() < static_cast<int>(visible - i) ? weights : 0;
+    store(scores + i, weights);
+    sums += weights;
+  }
+  for (Index i = whole; i < total; i += kLanes) store(scores + i, Floats{});
+  return sum_of(sums);
+}
+
+// `first` and `count` number the piece's queries token by token, and head by head within a token.
+void attend_tile(const Attention& job, const Piece& piece, Index first, Index count) {
+  thread_local Matrix queries;
+  thread_local Matrix scores;
+  const Index size = job.head_size;
+  const Index sharing = job.queries.cols / job.keys.cols;
+  const auto visible = [&](Index i) { return piece.position + (first + i) / sharing + 1; };
+  const auto row_of = [&](Index i) { return piece.first_row + (first + i) / sharing; };
+  const auto col_of = [&](Index i) {
+    return (piece.head * sharing + (first + i) % sharing) * size;
+  };
+  const Index total = visible(count - 1);
+  queries.reshape(kQueryTile, size);
+  scores.reshape(kQueryTile, piece.cache->capacity());
+  const MatrixView q = queries.view().row_range(0, count);
+  const MatrixView weights = scores.view().row_range(0, count);
+
+  const float factor = 1 / std::sqrt(static_cast<float>(size));
+  for (Index i = 0; i < count; ++i) {
+    prepare_head(job, job.queries[row_of(i)] + col_of(i), job.query_norm, visible(i) - 1, factor,
+                 q[i]);
+  }
+  for (Index key = 0; key < total; key += KvCache::kKeyTile) {
+    const Index keys = std::min(KvCache::kKeyTile, total - key);
+    dense_product<HalfStep>(weights.col_range(key, keys), Update::kReplace, Strided::of(q),
+                            piece.cache->keys(piece.head, key));
+  }
+  float sums[kQueryTile];
+  for (Index i = 0; i < count; ++i) sums[i] = weigh(weights[i], visible(i), total);
+
+  // The queries have done their work, and their place takes the results.
+  const View<Half> values = piece.cache->values(piece.head);
+  for (Index key = 0; key < total; key += kValueStretch) {
+    const Index keys = std::min(kValueStretch, total - key);
+    dense_product<HalfStep>(q, key == 0 ? Update::kReplace : Update::kAdd,
+                            Strided::of(weights.col_range(key, keys)), values.row_range(key, keys));
+  }
+  for (Index i = 0; i < count; ++i) {
+    float* out = job.out[row_of(i)] + col_of(i);
+    const float inverse = 1 / sums[i];
+    each_vector(size, [&](Index j, Index left) BITMILL_INLINE_LAMBDA {
+      store_some(out + j, load(q[i] + j) * inverse, left);
+    });
+  }
+}
+
+void attend_piece(const Attention& job, const Piece& piece) {
+  const Index queries = piece.tokens * (job.queries.cols / job.keys.cols);
+  for (Index first = 0; first < queries; first += kQueryTile) {
+    attend_tile(job, piece, first, std::min(kQueryTile, queries - first));
+  }
+}
+
+void attend(const Attention& job) {
+  std::vector<Piece> pieces;
+  bool divided = false;
+  Index first_row = 0;
+  for (const Segment& segment : job.segments) {
+    assert(segment.position + segment.tokens <= segment.cache->capacity());
+    for (Index head = 0; head < job.keys.cols / job.head_size; ++head) {
+      // Late tokens see the most keys; they go first, so that threads finish together.
+      for (Index end = segment.tokens; end > 0; end -= kTaskTokens) {
+        const Index first = std::max<Index>(0, end - kTaskTokens);
+        pieces.push_back(
+            {segment.cache, head, first_row + first, segment.position + first, end - first});
+      }
+    }
+    divided = divided || segment.tokens > kTaskTokens;
+    first_row += segment.tokens;
+  }
+  // A piece that is its whole segment needs no other's keys, which saves a barrier.
+  if (divided) parallel_for(std::ssize(pieces), [&](Index i) { append(job, pieces[i]); });
+  parallel_for(std::ssize(pieces), [&](Index i) {
+    if (!divided) append(job, pieces[i]);
+    attend_piece(job, pieces[i]);
+  });
+}
+
+}  // namespace
+}  // namespace bitmill::BITMILL_ISA
+
+BITMILL_OFFER(AttentionKernels, attend)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/matrix.h"
+
+namespace bitmill {
+
+// RMSNorm, or LayerNorm if `centred`. One with no weights is absent.
+struct Norm {
+  std::vector<float> weights;
+  std::vector<float> biases;  // May be empty.
+  float epsilon = 0;
+  bool centred = false;
+
+  bool present() const { return !weights.empty(); }
+};
+
+// Operations on single rows of activations or logits, through `dispatch<RowKernels>()`.
+struct RowKernels {
+  // `in` and `out` may be the same.
+  void (*normalize)(const Norm& norm, const float* in, float* out);
+  // sums[i] += values[i] squared.
+  void (*add_squares)(std::span<const float> values, float* sums);
+  // Turns logits into log-probabilities, and returns the place of the first largest. If a logit is
+  // NaN or infinitely large, they all become NaN.
+  Index (*log_softmax)(std::span<float> logits);
+  // KL(p, q), from log-probabilities.
+  float (*divergence)(std::span<const float> log_p, const float* log_q);
+  // Turns each value into exp(value * factor).
+  void (*exponentiate)(std::span<float> values, float factor);
+};
+
+}  // namespace bitmill

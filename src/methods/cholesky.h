@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/matrix.h"
+
+namespace bitmill {
+
+// Replaces the upper triangle of a symmetric matrix with the R for which it equals R' R, on all
+// threads. Returns false, having spoiled the matrix, if it is not safely positive definite. What
+// lies below the diagonal is not used, and is left undefined.
+bool factor_cholesky(Matrix& matrix);
+
+}  // namespace bitmill

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "methods/rounding.h"
+
+namespace bitmill {
+
+// What is added to the Hessian's diagonal, as shares of the diagonal's mean, its median, and the
+// entry itself. More makes the result less particular to the calibration text.
+struct Damping {
+  float of_mean = 0;
+  float of_median = 0;
+  float of_itself = 0;
+};
+
+// As in the GPTQ paper.
+inline constexpr Damping kPublishedDamping{.of_mean = 0.01F};
+// A few tokens with enormous activations swamp the mean, so this goes by the median.
+inline constexpr Damping kBroadDamping{.of_median = 0.05F, .of_itself = 0.1F};
+
+// GPTQ: scales are fixed first; columns are then rounded from the most important down, each aiming
+// off its own value to cancel the errors already made.
+//
+// With H = R' R, the loss of errors e is |R e|^2, whose j-th term involves only e_j and the errors
+// after it. So the columns are sorted with the least important first and rounded from the end,
+// which needs no inverse of H.
+class ErrorFeedback final : public Rounding {
+ public:
+  // `hessian` is the upper triangle of the input's second moments, at any scale. Damping is raised
+  // if it must be. Null if the Hessian still cannot be factored. `importance`, from other text,
+  // takes the place of the diagonal in `of_itself`.
+  static std::unique_ptr<ErrorFeedback> make(const Matrix& hessian, Damping damping,
+                                             std::span<const float> importance = {});
+
+ private:
+  ErrorFeedback() = default;
+  bool factor(const Matrix& hessian, const std::vector<float>& diagonal);
+  void choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const override;
+
+  std::vector<Index> order_;    // The column at each place.
+  std::vector<float> weights_;  // For fitting scales, by column.
+  Matrix feedback_;             // R by place, each row divided by its diagonal entry.
+};
+
+}  // namespace bitmill

@@ -1,0 +1,47 @@
+#include "methods/rounding.h"
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <cmath>
+
+namespace bitmill {
+
+inline float knob(const char* name, float fallback) {
+  const char* v = getenv(name);
+  return v ? atof(v) : fallback;
+}
+
+void Rounding::quantize(const Grid& grid, ConstMatrixView rows, std::byte* bytes) const {
+  assert(rows.rows <= kSlabRows && grid.format().fits(rows.cols));
+  thread_local Codes codes;
+  codes.reshape(grid.format().layout, rows.cols);
+  choose(grid, rows, codes);
+  grid.pack(codes, rows.rows, bytes);
+}
+
+NearestRounding::NearestRounding(std::span<const float> importance)
+    : weights_(importance.begin(), importance.end()) {
+  if (weights_.empty()) return;
+  // A column that the calibration text left idle may matter to other text.
+  std::vector<float> sorted = weights_;
+  const auto median = sorted.begin() + std::ssize(sorted) / 2;
+  std::nth_element(sorted.begin(), median, sorted.end());
+  for (float& weight : weights_)
+    weight = std::pow(weight + knob("FLOOR", 0.05F) * *median, knob("POW", 1));
+}
+
+void NearestRounding::choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const {
+  // A block at a time, so that the search runs in the cache.
+  thread_local Buffer<float> slab;
+  const Index block = grid.format().block_size;
+  slab.at_least(block * kSlabRows);
+  std::array<float, Block::kMostValues> equal;
+  equal.fill(1);
+  for (Index col = 0; col < rows.cols; col += block) {
+    make_slab(rows.col_range(col, block), slab.data());
+    grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col], codes);
+  }
+}
+
+}  // namespace bitmill

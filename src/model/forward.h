@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "kernels/attention.h"
+#include "kernels/product.h"
+#include "model/layer.h"
+
+namespace bitmill {
+
+// Tokens that go through a layer together: enough to repay preparing its weights, few enough that
+// their activations stay in the cache.
+inline constexpr Index kBatchTokens = 512;
+
+// Some tokens of one of several runs of tokens.
+struct Excerpt {
+  std::size_t run;
+  Index first;
+  Index count;
+};
+
+// Deals runs of the given lengths, in order, into batches of at most kBatchTokens.
+std::vector<std::vector<Excerpt>> make_batches(std::span<const Index> lengths);
+
+// Sees what some matrices are about to multiply, after its norm: a row for each token.
+using Observer = std::function<void(const Projection&, ConstMatrixView input)>;
+
+// The one forward pass. It owns only scratch space, so that its caller decides which layers are in
+// memory and which tokens go together. `states` is the residual stream, a row for each token.
+class Forward {
+ public:
+  explicit Forward(const Checkpoint& checkpoint);
+
+  const ModelConfig& config() const { return config_; }
+  void set_observer(Observer observer) { observer_ = std::move(observer); }
+
+  // With `kept` given, only those rows are finished, and they move to the top of `states`.
+  void run_layer(const Layer& layer, std::span<const Segment> segments, MatrixView states,
+                 const std::vector<Index>* kept = nullptr);
+
+  void run_head(const Projection& head, ConstMatrixView states, MatrixView logits);
+
+  // Shows the observer a projection's input without multiplying, and returns that input.
+  ConstMatrixView observe(const Projection& projection, ConstMatrixView input);
+
+ private:
+  struct Target {
+    MatrixView out;
+    Finish finish;
+  };
+
+  void project(const Projection& projection, ConstMatrixView input,
+               std::span<const Target> targets);
+  void attend(const Layer& layer, std::span<const Segment> segments, ConstMatrixView states);
+  Rotation rotation_up_to(Index positions);
+
+  ModelConfig config_;
+  Observer observer_;
+  Matrix cosines_;
+  Matrix sines_;
+  Matrix normalized_;
+  Matrix heads_;
+  Matrix attended_;
+  Matrix inner_;
+};
+
+}  // namespace bitmill

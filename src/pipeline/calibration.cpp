@@ -1,0 +1,83 @@
+#include "pipeline/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "pipeline/continuations.h"
+#include "pipeline/quantized_copy.h"
+
+namespace bitmill {
+namespace {
+
+// Importance is a number for each column, and settles early. A Hessian is a number for each pair.
+Index usual_tokens(Effort effort) {
+  if (effort == Effort::kBest) return 131072;
+  return effort == Effort::kDefault ? 65536 : 16384;
+}
+
+struct Site {
+  std::vector<std::string> readers;
+  InputStatistics statistics;
+};
+
+}  // namespace
+
+std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
+                                    const CalibrationOptions& options, Effort effort) {
+  const Index tokens = options.tokens > 0 ? options.tokens : usual_tokens(effort);
+  if (!options.files.empty()) return corpus.from_files(options.files, tokens);
+  Index own = effort < Effort::kDefault ? 0 : affordable_continuations(model);
+  if (effort == Effort::kBest) own *= 4;
+  std::vector<Text> texts = corpus.built_in(tokens - std::min(own, tokens / 4));
+  // Asked for more than is written, the model makes up the difference if it can.
+  const Index missing = tokens - token_count(texts);
+  own = options.tokens > 0 && own > 0 ? missing : std::min(own, missing);
+  if (own >= corpus.context()) {
+    for (Text& text : write_continuations(model, corpus, own)) texts.push_back(std::move(text));
+  }
+  return texts;
+}
+
+void calibrate(const Checkpoint& model, std::span<const Text> texts, InputStatistics::Detail detail,
+               std::string task, const UseStatistics& use) {
+  Forward forward(model);
+  const ModelConfig& config = forward.config();
+  const Index tokens = token_count(texts);
+  Progress progress(std::move(task), static_cast<double>(tokens * config.layers));
+
+  std::vector<Site> sites;
+  forward.set_observer([&](const Projection& projection, ConstMatrixView input) {
+    auto site = std::find_if(sites.begin(), sites.end(), [&](const Site& known) {
+      return known.readers[0] == projection.matrices[0].name;
+    });
+    if (site == sites.end()) {
+      site = sites.insert(site, {{}, InputStatistics(input.cols, detail)});
+      for (const Linear& linear : projection.matrices) site->readers.push_back(linear.name);
+    }
+    site->statistics.add(input);
+  });
+  const auto hand_over = [&] {
+    for (const Site& site : sites) {
+      if (find_beyond(site.statistics.importance(), std::numeric_limits<float>::max()) >= 0) {
+        fail("{}: the model is broken: the input of {} is not finite", model.origin,
+             site.readers[0]);
+      }
+      use(site.readers, site.statistics);
+    }
+    sites.clear();
+  };
+
+  LayerStream stream(model, forward, texts);
+  for (Index i = 0; i < config.layers; ++i) {
+    stream.run(load_layer(model, config, i, load_draft), progress);
+    hand_over();
+  }
+  const Projection head = load_head(model, config, [](const Tensor&) { return Weights(); });
+  for (Index first = 0; first < tokens; first += kBatchTokens) {
+    forward.observe(head, stream.states().row_range(first, std::min(kBatchTokens, tokens - first)));
+  }
+  hand_over();
+}
+
+}  // namespace bitmill

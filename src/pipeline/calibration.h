@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "methods/statistics.h"
+#include "pipeline/corpus.h"
+
+namespace bitmill {
+
+enum class Effort { kNone, kFast, kDefault, kBest };
+
+struct CalibrationOptions {
+  std::vector<std::filesystem::path> files;  // None for the built-in text.
+  Index tokens = 0;                          // Zero lets the effort decide.
+  Index context = 512;
+};
+
+// The user's files, or else the built-in text and, from Effort::kDefault up, the model's own.
+std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
+                                    const CalibrationOptions& options, Effort effort);
+
+// Is given the names of the tensors that read one input, and what was learnt about that input.
+using UseStatistics = std::function<void(std::span<const std::string>, const InputStatistics&)>;
+
+// Runs the texts through the model a layer at a time, the head last. Each layer's statistics are
+// handed over and dropped before the next is read.
+void calibrate(const Checkpoint& model, std::span<const Text> texts, InputStatistics::Detail detail,
+               std::string task, const UseStatistics& use);
+
+}  // namespace bitmill

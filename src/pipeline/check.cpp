@@ -1,0 +1,43 @@
+#include "pipeline/check.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace bitmill {
+
+double plausible_divergence(const Checkpoint& model) {
+  double fewest_bits = 10;
+  for (const Tensor& tensor : model.tensors) {
+    fewest_bits = std::min(fewest_bits, tensor.format->bits_per_weight());
+  }
+  // About ten times what small models, which suffer most, lose with calibration. A model that has
+  // lost its way altogether scores 6 or more.
+  return std::min(5.0, 4 * std::exp2(0.85 * (2.625 - fewest_bits)));
+}
+
+std::vector<Verdict> check_outputs(std::span<const Checkpoint* const> outputs,
+                                   const Checkpoint& original, const Corpus& corpus,
+                                   Effort effort) {
+  const EvaluationSet set{effort < Effort::kDefault ? corpus.check(4, 128) : corpus.check(16, 256)};
+  const Comparison comparison = compare(outputs, &original, set, "Checking");
+  std::vector<Verdict> verdicts;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    Verdict& verdict = verdicts.emplace_back();
+    verdict.tokens = comparison.scored_tokens;
+    verdict.divergence = *comparison.models[i].divergence;
+    const double kl = verdict.divergence.kl.mean;
+    const double limit = plausible_divergence(*outputs[i]);
+    if (!std::isfinite(comparison.original_perplexity->mean)) {
+      verdict.fault = "the original's own logits are not finite";
+    } else if (!std::isfinite(kl)) {
+      verdict.fault = "its logits are not finite";
+    } else if (kl > limit) {
+      verdict.fault =
+          fmt::format("its KL is {:.3g}, and these types should stay below {:.3g}", kl, limit);
+    }
+  }
+  return verdicts;
+}
+
+}  // namespace bitmill

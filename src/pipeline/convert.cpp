@@ -1,0 +1,35 @@
+#include "pipeline/convert.h"
+
+#include "base/error.h"
+#include "base/output.h"
+
+namespace bitmill {
+
+namespace fs = std::filesystem;
+
+ConvertResult convert(const ConvertOptions& options) {
+  const Format* format = find_format(options.target);
+  if (format == nullptr || !format->is_float()) {
+    fail("convert keeps the values, so its targets are BF16, F16 and F32; for {}, use quantize",
+         options.target);
+  }
+  const bool to_gguf = options.output.extension() == ".gguf";
+  if (!to_gguf && options.split_size > 0) fail("--split-size is for an output that ends in .gguf");
+  refuse_to_replace_source(options.model, options.output);
+  StagedOutput output(options.output, options.replace);
+  const Checkpoint source = open_checkpoint(options.model);
+  const Index bytes = to_gguf ? export_gguf(source, *format, output, options.split_size)
+                              : export_hf_folder(source, *format, output);
+  return {output.commit(), bytes};
+}
+
+void refuse_to_replace_source(const ModelLocation& model, const fs::path& output) {
+  if (!fs::exists(model.model) || !fs::exists(output)) return;
+  for (fs::path path = fs::canonical(model.model); path.has_relative_path();
+       path = path.parent_path()) {
+    if (fs::equivalent(path, output))
+      fail("{}: the output would replace its own source", output.string());
+  }
+}
+
+}  // namespace bitmill

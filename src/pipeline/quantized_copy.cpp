@@ -1,0 +1,49 @@
+#include "pipeline/quantized_copy.h"
+
+#include "base/parallel.h"
+#include "methods/rounding.h"
+#include "pipeline/presets.h"
+
+namespace bitmill {
+namespace {
+
+Weights load_quantized(const Tensor& tensor, const Format& format) {
+  if (!tensor.format->is_float() || !format.fits(tensor.cols()) || format.is_float())
+    return load_as_stored(tensor);
+  static_assert(kSlabRows % Weights::kRowStep == 0);
+  Weights weights(format, tensor.rows(), tensor.cols());
+  const auto grid = make_grid(format);
+  const NearestRounding rounding;
+  each_slab(tensor, 0, tensor.rows(), std::numeric_limits<float>::max(),
+            [&](Index first, ConstMatrixView values) {
+              thread_local Buffer<std::byte> bytes;
+              rounding.quantize(*grid, values,
+                                bytes.at_least(values.rows * format.bytes_for(values.cols)));
+              weights.fill(first, values.rows, bytes.data());
+            });
+  return weights;
+}
+
+}  // namespace
+
+void each_slab(const Tensor& tensor, Index first, Index count, float limit,
+               const std::function<void(Index, ConstMatrixView)>& visit) {
+  parallel_ranges(count, kSlabRows, [&](Index start, Index rows) {
+    thread_local Matrix values;
+    values.reshape(rows, tensor.cols());
+    tensor.read_floats(first + start, values.view(), limit);
+    visit(first + start, values.view());
+  });
+}
+
+Weights load_draft(const Tensor& tensor) {
+  return load_quantized(tensor,
+                        draft_format().fits(tensor.cols()) ? draft_format() : *find_format("Q8_0"));
+}
+
+Weights load_compact(const Tensor& tensor) {
+  const Format& wanted = *find_format(role_of(tensor.name).layer < 0 ? "Q6_K" : "Q4_K");
+  return load_quantized(tensor, fitting_format(wanted, tensor.cols()));
+}
+
+}  // namespace bitmill

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+
+#include "model/layer.h"
+
+namespace bitmill {
+
+// Calls visit(first row, values) for each slab of rows [first, first + count) of a tensor, on all
+// threads. Fails on a value that is not finite or is larger in size than `limit`.
+void each_slab(const Tensor& tensor, Index first, Index count, float limit,
+               const std::function<void(Index, ConstMatrixView)>& visit);
+
+// Copies in memory, for running a model faster than its floats allow. A tensor that is quantized
+// already is run as it is.
+
+// For calibration: 8 bits, whose error is lost beside that of any target.
+Weights load_draft(const Tensor& tensor);
+// For generation, where memory sets the pace and the whole model is held: 4.5 to 6.6 bits.
+Weights load_compact(const Tensor& tensor);
+
+}  // namespace bitmill

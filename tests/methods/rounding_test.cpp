@@ -1,0 +1,123 @@
+#include "methods/rounding.h"
+
+#include <algorithm>
+
+#include "methods/cholesky.h"
+#include "methods/error_feedback.h"
+#include "methods/statistics.h"
+#include "support/numeric.h"
+
+namespace bitmill {
+namespace {
+
+RUN_ON_EACH_ISA(Methods);
+
+Matrix rounded(const Rounding& method, const Format& format, const Matrix& weights) {
+  std::vector<std::byte> bytes(weights.rows() * format.bytes_for(weights.cols()));
+  method.quantize(*make_grid(format), weights.view(), bytes.data());
+  return decode_rows(format, bytes, weights.cols());
+}
+
+// Inputs as layers see them: correlated, and some columns far larger than others.
+Matrix correlated_inputs(Index tokens, Index cols) {
+  Matrix x = plain_product(random_matrix(tokens, 24, 1).view(), random_matrix(cols, 24, 2).view());
+  const Matrix noise = random_matrix(tokens, cols, 3);
+  for (Index t = 0; t < tokens; ++t) {
+    for (Index col = 0; col < cols; ++col)
+      x[t][col] = (x[t][col] + noise[t][col]) * (col % 13 == 0 ? 5.0F : 1.0F);
+  }
+  return x;
+}
+
+InputStatistics statistics_of(const Matrix& x) {
+  InputStatistics statistics(x.cols(), InputStatistics::Detail::kProducts);
+  statistics.add(x.view());
+  return statistics;
+}
+
+TEST_P(Methods, PlainRoundingIsAsFineAsTheBitsAllow) {
+  const Matrix weights = random_matrix(19, 512, 1, 0.02F);
+  for (const Format* format : block_formats()) {
+    // Evenly spaced levels over 2.2 deviations each way would give 1.3; long groups reach further.
+    const double allowed =
+        (format->layout.group > 32 ? 2.0 : 1.5) / (1 << format->layout.levels.bits());
+    EXPECT_LT(relative_error(rounded(NearestRounding(), *format, weights).view(), weights.view()),
+              allowed)
+        << format->name;
+  }
+}
+
+TEST_P(Methods, EachBeatsTheLastInEveryFormat) {
+  const Matrix weights = random_matrix(12, 256, 4, 0.02F);
+  const Matrix x = correlated_inputs(400, 256);
+  const Matrix outputs = plain_product(x.view(), weights.view());
+  const InputStatistics statistics = statistics_of(x);
+  const auto feedback = ErrorFeedback::make(statistics.products(), kPublishedDamping);
+  ASSERT_NE(feedback, nullptr);
+  for (const Format& format : all_formats()) {
+    if (format.is_float()) continue;
+    const auto loss = [&](const Rounding& method) {
+      return relative_error(plain_product(x.view(), rounded(method, format, weights).view()).view(),
+                            outputs.view());
+    };
+    const double weighted = loss(NearestRounding(statistics.importance()));
+    EXPECT_LT(weighted, 0.95 * loss(NearestRounding())) << format.name;
+    EXPECT_LT(loss(*feedback), 0.6 * weighted) << format.name;
+  }
+}
+
+TEST_P(Methods, StayFiniteOnDegenerateWeights) {
+  const InputStatistics statistics = statistics_of(correlated_inputs(64, 256));
+  const auto feedback = ErrorFeedback::make(statistics.products(), kBroadDamping);
+  const NearestRounding unweighted(std::vector<float>(256, 0.0F));
+  for (const Format* format : block_formats()) {
+    Matrix weights = random_matrix(9, 256, 5);
+    const std::array<float, 7> sizes{
+        0, 1e-42F, 1e-30F, 1e-20F, 1e-8F, 1e-6F, format->largest_value() / 5};
+    for (Index row = 0; row < 7; ++row) {
+      for (float& value : weights.view().row(row)) value *= sizes[row];
+    }
+    std::fill_n(weights[7], 256, -0.75F);
+    std::fill_n(weights[8], 256, 0.75F);
+    for (const Rounding* method : std::array<const Rounding*, 2>{&unweighted, feedback.get()}) {
+      const Matrix result = rounded(*method, *format, weights);
+      for (Index row = 0; row < 6; ++row) {
+        EXPECT_EQ(find_beyond(result.view().row(row), 20 * sizes[row]), -1)
+            << format->name << " " << row;
+      }
+      EXPECT_LT(relative_error(result.view().row_range(6, 1), weights.view().row_range(6, 1)), 0.6)
+          << format->name;
+      EXPECT_LT(relative_error(result.view().row_range(7, 2), weights.view().row_range(7, 2)), 0.03)
+          << format->name;
+    }
+  }
+}
+
+TEST_P(Methods, FeedbackSurvivesASingularHessianAndRefusesAnEmptyOne) {
+  Matrix x = random_matrix(3, 64, 1);
+  for (Index t = 0; t < 3; ++t) x[t][1] = x[t][0];
+  EXPECT_NE(ErrorFeedback::make(statistics_of(x).products(), Damping{}), nullptr);
+  EXPECT_EQ(ErrorFeedback::make(Matrix(64, 64), kBroadDamping), nullptr);
+  x[0][5] = INFINITY;
+  EXPECT_EQ(ErrorFeedback::make(statistics_of(x).products(), kBroadDamping), nullptr);
+}
+
+TEST_P(Methods, CholeskyFactorMultipliesBack) {
+  for (const Index size : {1, 37, 64, 203}) {
+    const Matrix root = random_matrix(size, size + 20, 1);
+    const Matrix expected = plain_product(root.view(), root.view());
+    Matrix factor = plain_product(root.view(), root.view());
+    ASSERT_TRUE(factor_cholesky(factor));
+    for (Index row = 0; row < size; ++row) std::fill_n(factor[row], row, 0.0F);
+    const Matrix lower = transpose(factor.view());
+    EXPECT_LT(relative_error(plain_product(lower.view(), lower.view()).view(), expected.view()),
+              1e-6);
+  }
+  Matrix indefinite(2, 2);
+  indefinite[0][0] = indefinite[1][1] = 1;
+  indefinite[0][1] = 2;
+  EXPECT_FALSE(factor_cholesky(indefinite));
+}
+
+}  // namespace
+}  // namespace bitmill
