@@ -8,10 +8,6 @@
 #include "pipeline/target_files.h"
 
 namespace bitmill {
-inline float knob(const char* name, float fallback) {
-  const char* v = getenv(name);
-  return v ? atof(v) : fallback;
-}
 namespace {
 
 namespace fs = std::filesystem;
@@ -122,9 +118,7 @@ void write_calibrated(const Checkpoint& source, std::span<const Text> texts,
   const auto write = [&](std::span<const std::string> names, const InputStatistics& statistics) {
     std::unique_ptr<Rounding> rounding;
     if (approach.feeds_back()) {
-      const Damping damping = approach.method == Method::kGptq
-                                  ? kPublishedDamping
-                                  : Damping{0, knob("DM", 0.05F), knob("DI", 0.1F)};
+      const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
       rounding = ErrorFeedback::make(statistics.products(), damping, given.of(names[0]));
       if (!rounding) {
         notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback",
