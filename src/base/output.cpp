@@ -10,16 +10,15 @@ namespace {
 
 fs::path with_suffix(fs::path path, const char* suffix) { return path += suffix; }
 
-// A rename can reach the disk before the data does, which a power cut would turn into a bad file.
-void flush(const fs::path& path) {
+}  // namespace
+
+void flush_to_disk(const fs::path& path) {
   if (fs::is_directory(path)) {
-    for (const auto& entry : fs::directory_iterator(path)) flush(entry.path());
+    for (const auto& entry : fs::directory_iterator(path)) flush_to_disk(entry.path());
   } else if (fsync(Descriptor(path, O_RDONLY).number()) != 0) {
     fail_with_errno(path, "write");
   }
 }
-
-}  // namespace
 
 fs::path part_path(const fs::path& whole, Index index, Index count) {
   if (count == 1) return whole;
@@ -96,7 +95,7 @@ fs::path StagedOutput::move_result(const char* suffix) {
   const auto target_of = [&](Index i) {
     return with_suffix(part_path(target_, i, parts_), suffix);
   };
-  for (Index i = 0; i < parts_; ++i) flush(part_path(path(), i, parts_));
+  for (Index i = 0; i < parts_; ++i) flush_to_disk(part_path(path(), i, parts_));
   // Readers start from the first part, so it goes first and comes last: old and new never mix.
   if (parts_ > 1 && fs::is_regular_file(target_of(0))) fs::remove(target_of(0));
   for (Index i = parts_ - 1; i >= 0; --i) {
@@ -112,8 +111,9 @@ fs::path StagedOutput::move_result(const char* suffix) {
   return target_of(0);
 }
 
-OutputFile::OutputFile(fs::path path)
-    : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | O_TRUNC) {}
+OutputFile::OutputFile(fs::path path, Existing contents)
+    : path_(std::move(path)),
+      file_(path_, O_WRONLY | O_CREAT | (contents == Existing::kKeep ? 0 : O_TRUNC)) {}
 
 void OutputFile::write_at(Index offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {

@@ -17,6 +17,10 @@ std::filesystem::path part_path(const std::filesystem::path& whole, Index index,
 // Fails unless the disk that holds `path`, which must exist, has room for `bytes` more.
 void require_free_space(const std::filesystem::path& path, Index bytes);
 
+// Of a file or folder, before it is renamed: a rename can reach the disk before the data does,
+// which a power cut would turn into a bad file.
+void flush_to_disk(const std::filesystem::path& path);
+
 // A file or folder that appears under its final name only when it is complete. Until then it lives
 // in `NAME.partial/`, which is locked against a second run and removed afterwards.
 class StagedOutput {
@@ -53,10 +57,11 @@ class StagedOutput {
   std::optional<Descriptor> lock_;
 };
 
-// A new file, written in any order and from any thread.
+// A file that is written in any order and from any thread.
 class OutputFile {
  public:
-  explicit OutputFile(std::filesystem::path path);
+  enum class Existing { kDiscard, kKeep };
+  explicit OutputFile(std::filesystem::path path, Existing contents = Existing::kDiscard);
 
   void write_at(Index offset, std::span<const std::byte> bytes) const;
   // Sets the length, filling with zeros, and fails now if the disk has no room for it.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,15 +17,17 @@ struct Checkpoint {
   std::string name;    // Safe as the start of a file name.
   Metadata metadata;
   std::vector<Tensor> tensors;
+  std::filesystem::path folder{};  // Of the Hugging Face files; empty for a GGUF.
 
   const Tensor* find(std::string_view tensor_name) const;
   const Tensor& at(std::string_view tensor_name) const;
 };
 
-// What every command's MODEL and --revision say.
+// What every command's MODEL, --revision and --override-kv say.
 struct ModelLocation {
   std::string model;  // A GGUF file, a Hugging Face folder, or a name on the hub.
   std::string revision = "main";
+  std::vector<std::string> overrides{};  // Each KEY=TYPE:VALUE.
 };
 
 // Reads headers only; tensors are read when asked for. A GGUF of any architecture opens.

@@ -1,0 +1,167 @@
+#include "containers/rearrange.h"
+
+#include <algorithm>
+#include <cassert>
+#include <mutex>
+
+namespace bitmill {
+namespace {
+
+// Rows that are made from another tensor's on each read.
+class DerivedRows : public RowSource {
+ public:
+  DerivedRows(Tensor base, Index row_bytes) : base_(std::move(base)), row_bytes_(row_bytes) {}
+
+  std::shared_ptr<const std::byte> read(Index first, Index count) const final {
+    const auto memory = std::make_shared<Memory>(count * row_bytes_);
+    fill(first, count, memory->data());
+    return {memory, memory->data()};
+  }
+  std::string origin() const final { return base_.source->origin(); }
+
+ protected:
+  const Tensor& base() const { return base_; }
+
+ private:
+  virtual void fill(Index first, Index count, std::byte* rows) const = 0;
+
+  Tensor base_;
+  Index row_bytes_;
+};
+
+class TransposedRows : public DerivedRows {
+ public:
+  using DerivedRows::DerivedRows;
+
+  std::string locate(Index row, Index col) const override {
+    const Index base_row = col;
+    const Index base_col = row;
+    return base().source->locate(base_row, base_col);
+  }
+
+ private:
+  void fill(Index first, Index count, std::byte* rows) const override {
+    const auto whole = borrow_whole(count);
+    if (base().format->storage == Storage::kF32) {
+      gather<std::uint32_t>(whole.get(), first, count, rows);
+    } else {
+      gather<std::uint16_t>(whole.get(), first, count, rows);
+    }
+  }
+
+  // Any one row has a value on every page of the base. So the base is held until as many rows as
+  // there are have been read, and its pages are mapped once a pass and not once a read.
+  std::shared_ptr<const std::byte> borrow_whole(Index count) const {
+    const std::lock_guard lock(mutex_);
+    if (!whole_) {
+      whole_ = base().read(0, base().rows());
+      rows_left_ = base().cols();
+    }
+    rows_left_ -= count;
+    return rows_left_ > 0 ? whole_ : std::move(whole_);
+  }
+
+  // A few base rows at a time, so that the lines being read stay in the first-level cache.
+  template <class Value>
+  void gather(const std::byte* whole, Index first, Index count, std::byte* rows) const {
+    constexpr Index kTile = 8;
+    constexpr Index kSize = sizeof(Value);
+    const Index cols = base().rows();
+    const Index stride = base().row_bytes();
+    for (Index tile = 0; tile < cols; tile += kTile) {
+      const Index end = std::min(tile + kTile, cols);
+      for (Index row = 0; row < count; ++row) {
+        for (Index col = tile; col < end; ++col) {
+          write_as(rows + (row * cols + col) * kSize,
+                   read_as<Value>(whole + col * stride + (first + row) * kSize));
+        }
+      }
+    }
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const std::byte> whole_;
+  mutable Index rows_left_ = 0;
+};
+
+// Reads each head as a table of `ways` lines, column by column.
+class ShuffledHeads : public DerivedRows {
+ public:
+  ShuffledHeads(const Tensor& base, Index head_size, Index ways)
+      : DerivedRows(base, base.row_bytes()), head_size_(head_size), ways_(ways) {}
+
+  std::string locate(Index row, Index col) const override {
+    return is_vector() ? base().source->locate(row, source_of(col))
+                       : base().source->locate(source_of(row), col);
+  }
+
+ private:
+  bool is_vector() const { return base().shape.size() == 1; }
+
+  Index source_of(Index position) const {
+    const Index within = position % head_size_;
+    return position - within + within % ways_ * (head_size_ / ways_) + within / ways_;
+  }
+
+  void fill(Index first, Index count, std::byte* rows) const override {
+    const Index start = first / head_size_ * head_size_;
+    const Index end = is_vector() ? 1 : round_up(first + count, head_size_);
+    const auto heads = base().read(start, end - start);
+    const Index items = is_vector() ? count * base().cols() : count;
+    const Index size = is_vector() ? base().format->block_bytes : base().row_bytes();
+    for (Index i = 0; i < items; ++i) {
+      std::memcpy(rows + i * size, heads.get() + (source_of(first + i) - start) * size, size);
+    }
+  }
+
+  Index head_size_;
+  Index ways_;
+};
+
+class DecodedRows : public DerivedRows {
+ public:
+  using DerivedRows::DerivedRows;
+
+  std::string locate(Index row, Index col) const override {
+    return base().source->locate(row, col);
+  }
+
+ private:
+  void fill(Index first, Index count, std::byte* rows) const override {
+    base().read_floats(first, {reinterpret_cast<float*>(rows), count, base().cols()});
+  }
+};
+
+Tensor decoded(Tensor tensor) {
+  const Format& f32 = float_format(Storage::kF32);
+  tensor.source = std::make_shared<DecodedRows>(tensor, f32.bytes_for(tensor.cols()));
+  tensor.format = &f32;
+  return tensor;
+}
+
+Tensor shuffled(Tensor tensor, Index head_size, Index ways) {
+  assert(head_size % 2 == 0 && tensor.shape.back() % head_size == 0);
+  if (tensor.shape.size() == 1 && !tensor.format->is_float()) tensor = decoded(std::move(tensor));
+  tensor.source = std::make_shared<ShuffledHeads>(tensor, head_size, ways);
+  return tensor;
+}
+
+}  // namespace
+
+Tensor transposed(Tensor matrix) {
+  assert(matrix.shape.size() == 2);
+  if (!matrix.format->is_float()) matrix = decoded(std::move(matrix));
+  matrix.source = std::make_shared<TransposedRows>(matrix, matrix.format->bytes_for(matrix.rows()));
+  std::ranges::reverse(matrix.shape);
+  return matrix;
+}
+
+Tensor interleave_head_halves(Tensor tensor, Index head_size) {
+  return shuffled(std::move(tensor), head_size, 2);
+}
+
+Tensor separate_head_halves(Tensor tensor, Index head_size) {
+  return shuffled(std::move(tensor), head_size, head_size / 2);
+}
+
+}  // namespace bitmill

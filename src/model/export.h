@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "base/output.h"
+#include "containers/tensor_writer.h"
+#include "model/checkpoint.h"
+
+namespace bitmill {
+
+// Whether llama-quantize would give this tensor a block format. Runtimes want the others in F32.
+bool is_quantizable(const TensorInfo& tensor);
+
+// The checkpoint's keys for a new file whose `general.file_type` is `file_type`.
+Metadata with_file_type(Metadata metadata, std::uint32_t file_type);
+
+// Each of these writes the model at `output.path()` in a float format, a few rows at a time, and
+// returns the bytes of weights files written. The caller commits the output. A value that is not
+// finite, or is too large for the format, is an Error that says where it is.
+
+// Any architecture. Tensors that are not quantizable become F32.
+Index export_gguf(const Checkpoint& checkpoint, const Format& format, StagedOutput& output,
+                  Index split_size = 0);
+
+// A complete Hugging Face folder, for the architectures that can be run.
+Index export_hf_folder(const Checkpoint& checkpoint, const Format& format, StagedOutput& output);
+
+}  // namespace bitmill
