@@ -1,5 +1,18 @@
-find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # Debian has GoogleTest compiled for the host only, and its source here.
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  foreach(library gtest gtest_main gmock)
+    target_compile_options(${library} PRIVATE -O0)
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_library(bitmill_test_settings INTERFACE)
+target_include_directories(bitmill_test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bitmill_test_settings INTERFACE GTest::gmock GTest::gtest_main)
+# Test code is slow to optimize and quick to run.
+target_compile_options(bitmill_test_settings INTERFACE -O0)
 
 # One program for each folder, linked with the layers that it exercises.
 function(bitmill_test folder)
@@ -9,19 +22,28 @@ function(bitmill_test folder)
   endif()
   add_executable(${folder}_test ${sources})
   bitmill_link(${folder}_test ${ARGN})
-  target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${folder}_test PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
-  # Test code is slow to optimize and quick to run.
-  target_compile_options(${folder}_test PRIVATE -O0)
+  target_link_libraries(${folder}_test PRIVATE bitmill_test_settings)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=50")
 endfunction()
 
-bitmill_test(base base)
 bitmill_test(formats base simd formats)
 bitmill_test(kernels base simd formats kernels)
+bitmill_test(methods base simd formats kernels methods)
+if(BITMILL_KERNELS_ONLY)
+  return()
+endif()
+
+find_package(rapidcheck REQUIRED)
+link_libraries(rapidcheck)
+
+set(model_layers base simd formats kernels containers text model)
+bitmill_test(base base)
 bitmill_test(containers base simd formats containers)
 bitmill_test(text base simd formats containers text)
-bitmill_test(model base simd formats kernels containers text model)
-bitmill_test(methods base simd formats kernels methods)
+bitmill_test(model ${model_layers})
 bitmill_test(pipeline ${BITMILL_LAYERS})
+
+add_test(NAME source_layout COMMAND ${CMAKE_COMMAND}
+  -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS};cli"
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/source_layout.cmake)
