@@ -37,7 +37,7 @@ if(NOT BITMILL_KERNELS_ONLY)
   include(cmake/BuiltInText.cmake)
 
   find_package(CLI11 2.1 REQUIRED)
-  file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+  file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
   add_executable(bitmill ${cli_sources})
   bitmill_link(bitmill ${BITMILL_LAYERS})
   target_link_libraries(bitmill PRIVATE CLI11::CLI11)

@@ -40,7 +40,10 @@ class StagedOutput {
   // name in the same way. Fails at once if one of those exists and may not be replaced.
   void split(Index count);
 
-  // Returns the final path; of the first part, if there are several.
+  // The name that the result will have; that of the first part, if there are several.
+  std::filesystem::path final_path() const { return part_path(target_, 0, parts_); }
+
+  // Returns the final path.
   std::filesystem::path commit();
   // Keeps the result as `NAME.rejected`, and returns that path likewise.
   std::filesystem::path reject();

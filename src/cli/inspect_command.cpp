@@ -1,9 +1,8 @@
 #include <fmt/format.h>
 
-#include <set>
-
 #include "cli/commands.h"
 #include "cli/json_output.h"
+#include "cli/summaries.h"
 #include "cli/terminal.h"
 #include "pipeline/inspect.h"
 
@@ -36,18 +35,6 @@ Document describe_metadata(const Metadata& metadata) {
   return document;
 }
 
-void print_shares(std::string_view title, const std::map<std::string, Share>& shares,
-                  const Inspection* with_types) {
-  fmt::print("\n{:<20}{:>8}{:>16}{:>12}{:>8}\n", title, "tensors", "weights", "size", "bits");
-  for (const auto& [name, share] : shares) {
-    fmt::print("{:<20}{:>8}{:>16}{:>12}{:>8.3f}", printable(name), share.tensors,
-               format_count(share.weights), format_bytes(share.bytes), share.bits_per_weight());
-    if (with_types != nullptr)
-      fmt::print("  {}", fmt::join(with_types->types_by_role.at(name), " "));
-    fmt::print("\n");
-  }
-}
-
 void print_inspection(const Checkpoint& model, const Inspection& inspection, bool tensors) {
   fmt::print("{}: {} weights, {}, {:.3f} bits per weight\n\n", printable(model.origin),
              format_count(inspection.total.weights), format_bytes(inspection.total.bytes),
@@ -60,8 +47,8 @@ void print_inspection(const Checkpoint& model, const Inspection& inspection, boo
     fmt::print("{:<44} {:.{}}{}\n", printable(key), text, kLongestValueShown,
                text.size() > kLongestValueShown ? "..." : "");
   }
-  print_shares("type", inspection.by_type, nullptr);
-  print_shares("role", inspection.by_role, &inspection);
+  print_types(inspection);
+  print_roles(inspection);
   if (tensors) {
     fmt::print("\n");
     for (const Tensor& tensor : model.tensors) {
@@ -73,14 +60,6 @@ void print_inspection(const Checkpoint& model, const Inspection& inspection, boo
 }
 
 Document describe_inspection(const Checkpoint& model, const Inspection& inspection) {
-  Document tensors = Document::array();
-  for (const Tensor& tensor : model.tensors) {
-    tensors.push_back({{"name", tensor.name},
-                       {"type", tensor.format->name},
-                       {"shape", tensor.shape},
-                       {"bytes", tensor.bytes()},
-                       {"bits_per_weight", tensor.format->bits_per_weight()}});
-  }
   return {{"model", model.origin},
           {"architecture", model.metadata.text("general.architecture").value_or("")},
           {"weights", inspection.total.weights},
@@ -88,9 +67,9 @@ Document describe_inspection(const Checkpoint& model, const Inspection& inspecti
           {"bits_per_weight", inspection.total.bits_per_weight()},
           {"faults", inspection.faults},
           {"types", describe(inspection.by_type)},
-          {"roles", describe(inspection.by_role)},
+          {"roles", describe_roles(inspection)},
           {"metadata", describe_metadata(model.metadata)},
-          {"tensors", tensors}};
+          {"tensors", describe_tensors(model.tensors)}};
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/compare.h"
-#include "pipeline/plan.h"
+#include "pipeline/composition.h"
 
 namespace bitmill::cli {
 
@@ -26,6 +26,25 @@ inline Document describe(const std::map<std::string, Share>& shares) {
   Document document = Document::object();
   for (const auto& [name, share] : shares) document[name] = describe(share);
   return document;
+}
+
+inline Document describe_roles(const Composition& composition) {
+  Document roles = describe(composition.by_role);
+  for (const auto& [role, types] : composition.types_by_role) roles[role]["types"] = types;
+  return roles;
+}
+
+template <class Tensors>
+Document describe_tensors(const Tensors& tensors) {
+  Document list = Document::array();
+  for (const TensorInfo& tensor : tensors) {
+    list.push_back({{"name", tensor.name},
+                    {"type", tensor.format->name},
+                    {"shape", tensor.shape},
+                    {"bytes", tensor.bytes()},
+                    {"bits_per_weight", tensor.format->bits_per_weight()}});
+  }
+  return list;
 }
 
 inline Document describe(const Divergence& divergence) {

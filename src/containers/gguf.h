@@ -18,6 +18,7 @@ inline constexpr Index kGgufMostDimensions = 4;
 struct GgufFile {
   Metadata metadata;
   std::vector<Tensor> tensors;
+  std::vector<Index> part_sizes{};  // How many of the tensors each of its files holds.
 };
 
 // Maps the file and checks its layout as llama.cpp does; no values are read. The first part of a
@@ -36,9 +37,13 @@ class GgufWriter : public TensorWriter {
   // In parts with at most `split_size` bytes of tensors each, or one tensor. Zero: in one file.
   GgufWriter(StagedOutput& output, const Metadata& metadata, std::vector<TensorInfo> tensors,
              Index split_size = 0);
+  // In parts that hold so many of the tensors each.
+  GgufWriter(StagedOutput& output, const Metadata& metadata, std::vector<TensorInfo> tensors,
+             std::span<const Index> part_sizes);
 
  private:
-  void lay_out(const std::filesystem::path& path, const Metadata& metadata, Index split_size);
+  void lay_out(const std::filesystem::path& path, const Metadata& metadata,
+               const std::vector<std::span<const TensorInfo>>& parts);
 };
 
 // The exact size of the single file that GgufWriter would make.

@@ -178,6 +178,7 @@ void append_other_parts(const fs::path& first, GgufFile& whole) {
         std::string(name).replace(mark_at, first_mark.size(), part_path("", i, count));
     GgufFile part = read_part(path);
     if (part.metadata.integer("split.no") != i) fail("{} is not part {}", path.string(), i + 1);
+    whole.part_sizes.push_back(std::ssize(part.tensors));
     std::ranges::move(part.tensors, std::back_inserter(whole.tensors));
     if (std::ssize(whole.tensors) > kMostTensors) fail("more than {} tensors", kMostTensors);
   }
@@ -190,6 +191,7 @@ void append_other_parts(const fs::path& first, GgufFile& whole) {
 
 GgufFile read_gguf(const fs::path& path) {
   GgufFile whole = read_part(path);
+  whole.part_sizes = {std::ssize(whole.tensors)};
   with_context(path.string(), [&] {
     append_other_parts(path, whole);
     std::set<std::string_view> names;

@@ -73,19 +73,32 @@ std::string make_header(const Metadata& metadata, const Metadata& layout,
 GgufWriter::GgufWriter(const std::filesystem::path& path, const Metadata& metadata,
                        std::vector<TensorInfo> tensors)
     : TensorWriter(std::move(tensors)) {
-  lay_out(path, metadata, 0);
+  lay_out(path, metadata, divide(0));
 }
 
 GgufWriter::GgufWriter(StagedOutput& output, const Metadata& metadata,
                        std::vector<TensorInfo> tensors, Index split_size)
     : TensorWriter(std::move(tensors)) {
   output.split(std::ssize(divide(split_size)));
-  lay_out(output.path(), metadata, split_size);
+  lay_out(output.path(), metadata, divide(split_size));
+}
+
+GgufWriter::GgufWriter(StagedOutput& output, const Metadata& metadata,
+                       std::vector<TensorInfo> tensors, std::span<const Index> part_sizes)
+    : TensorWriter(std::move(tensors)) {
+  std::vector<std::span<const TensorInfo>> parts;
+  std::span<const TensorInfo> left = this->tensors();
+  for (const Index size : part_sizes) {
+    parts.push_back(left.first(size));
+    left = left.subspan(size);
+  }
+  assert(left.empty());
+  output.split(std::ssize(parts));
+  lay_out(output.path(), metadata, parts);
 }
 
 void GgufWriter::lay_out(const std::filesystem::path& path, const Metadata& metadata,
-                         Index split_size) {
-  const auto parts = divide(split_size);
+                         const std::vector<std::span<const TensorInfo>>& parts) {
   const Index count = std::ssize(parts);
   if (count > UINT16_MAX) fail("a GGUF cannot have {} parts; raise --split-size", count);
   const Metadata none;

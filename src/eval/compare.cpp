@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -12,158 +11,108 @@
 namespace bitmill {
 namespace {
 
-// The tokens whose residual stream is kept at once, and those whose logits are.
+// The tokens whose residual stream is kept at once.
 constexpr Index kGroupTokens = 16384;
-constexpr Index kLogitRows = 192;
 
-// One model's part in a comparison.
-class Contestant {
- public:
-  Contestant(const Checkpoint& checkpoint, LoadWeights load)
-      : checkpoint_(checkpoint), load_(std::move(load)), forward_(checkpoint) {}
+struct Contestant {
+  Predictor* predictor;
+  const Contestant* original = nullptr;
+  Predictions latest{};
+  Samples samples{};
 
-  const ModelConfig& config() const { return forward_.config(); }
-
-  // Keeps the final states of the positions that count.
-  void read(std::span<const Text> texts, Index first_scored, Progress& progress) {
-    head_ = {};
-    states_ = {};
-    LayerStream stream(checkpoint_, forward_, texts);
-    for (Index i = 0; i < config().layers; ++i) {
-      stream.run(load_layer(checkpoint_, config(), i, load_), progress);
-    }
-    states_ = stream.take_states();
-    Index kept = 0;
-    Index start = 0;
-    for (const Text& text : texts) {
-      for (Index position = first_scored; position + 1 < std::ssize(text); ++position) {
-        std::memmove(states_[kept++], states_[start + position], sizeof(float) * states_.cols());
-      }
-      start += std::ssize(text);
-    }
-    head_ = load_head(checkpoint_, config(), load_);
-  }
-
-  // Scores the kept states from `first` on, whose true next tokens are `next`.
-  void score(Index first, std::span<const Token> next, const Contestant* original) {
+  // After the original has done the same.
+  void score(std::span<const Token> next) {
+    predictor->predict(next, latest);
+    const std::size_t done = samples.losses.size();
+    samples.losses.insert(samples.losses.end(), latest.losses.begin(), latest.losses.end());
+    if (original == nullptr) return;
+    samples.divergences.resize(samples.losses.size());
+    samples.agreements.resize(samples.losses.size());
     const RowKernels& kernels = dispatch<RowKernels>();
-    const Index count = std::ssize(next);
-    log_probabilities_.reshape(count, config().vocabulary);
-    forward_.run_head(head_, states_.view().row_range(first, count), log_probabilities_.view());
-    const Index done = std::ssize(losses_);
-    for (auto* samples : {&losses_, &divergences_, &agreements_}) samples->resize(done + count);
-    likeliest_.resize(count);
-    parallel_for(count, [&](Index i) {
-      const std::span<float> own = log_probabilities_.view().row(i);
-      likeliest_[i] = kernels.log_softmax(own);
-      losses_[done + i] = -own[next[i]];
-      if (original == nullptr) return;
+    parallel_for(std::ssize(next), [&](Index i) {
+      const auto ours = latest.log_probabilities.view().row(i);
+      const auto theirs = original->latest.log_probabilities.view().row(i);
       // Two files of one model may pad their vocabularies differently.
-      const auto theirs = original->log_probabilities_.view().row(i);
-      divergences_[done + i] =
-          kernels.divergence(theirs.first(std::min(theirs.size(), own.size())), own.data());
-      agreements_[done + i] = likeliest_[i] == original->likeliest_[i] ? 1 : 0;
+      samples.divergences[done + i] =
+          kernels.divergence(theirs.first(std::min(theirs.size(), ours.size())), ours.data());
+      samples.agreements[done + i] = latest.likeliest[i] == original->latest.likeliest[i] ? 1 : 0;
     });
   }
-
-  Estimate perplexity() const {
-    const Estimate loss = estimate(losses_);
-    return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
-  }
-
-  Divergence divergence() const {
-    const Estimate kl = estimate(divergences_);
-    if (std::isnan(kl.mean)) return {kl, NAN, NAN, estimate(agreements_)};
-    std::vector<float> sorted = divergences_;
-    std::sort(sorted.begin(), sorted.end());
-    return {kl, sorted[(sorted.size() - 1) * 99 / 100], sorted.back(), estimate(agreements_)};
-  }
-
- private:
-  const Checkpoint& checkpoint_;
-  LoadWeights load_;
-  Forward forward_;
-  Projection head_;
-  Matrix states_;
-  Matrix log_probabilities_;
-  std::vector<Index> likeliest_;
-  std::vector<float> losses_;
-  std::vector<float> divergences_;
-  std::vector<float> agreements_;
 };
 
-std::span<const Text> next_group(std::span<const Text> texts) {
-  std::size_t count = 0;
-  for (Index tokens = 0; count < texts.size() && tokens < kGroupTokens; ++count) {
-    tokens += std::ssize(texts[count]);
+// Of texts that all have read. `progress`, if any, advances by one for each token and contestant.
+void score_texts(std::deque<Contestant>& all, std::span<const Text> texts, Index first_scored,
+                 Progress* progress) {
+  std::vector<Token> next;
+  for (const Text& text : texts) {
+    next.insert(next.end(), text.begin() + std::min(first_scored + 1, std::ssize(text)),
+                text.end());
   }
-  return texts.first(count);
+  for (Index first = 0; first < std::ssize(next); first += kLogitRows) {
+    const Index count = std::min(kLogitRows, std::ssize(next) - first);
+    for (Contestant& contestant : all) contestant.score(std::span(next).subspan(first, count));
+    if (progress == nullptr) continue;
+    progress->advance(static_cast<double>(token_count(texts) * count * std::ssize(all)) /
+                      static_cast<double>(next.size()));
+  }
+}
+
+Divergence summarize_divergence(const Samples& samples) {
+  const Estimate kl = estimate(samples.divergences);
+  const Estimate top1 = estimate(samples.agreements);
+  if (std::isnan(kl.mean)) return {kl, NAN, NAN, top1};
+  std::vector<float> sorted = samples.divergences;
+  std::sort(sorted.begin(), sorted.end());
+  return {kl, quantile(sorted, 0.99), sorted.back(), top1};
 }
 
 }  // namespace
 
-EvaluationSet cut_into_chunks(std::string_view text, const Tokenizer& tokenizer, Index context,
-                              Index most_chunks) {
-  if (text.ends_with('\n')) text.remove_suffix(1);
-  Text tokens = tokenizer.encode(text, Specials::kPlainText);
-  const std::optional<Token> start = tokenizer.start_token();
-  if (start) tokens.insert(tokens.begin(), *start);
-  Index chunks = std::ssize(tokens) / context;
-  if (chunks == 0) {
-    fail("has {} tokens, fewer than one chunk of {}; give more text or a smaller --ctx",
-         tokens.size(), context);
-  }
-  if (most_chunks > 0) chunks = std::min(chunks, most_chunks);
-  EvaluationSet set{{}, context / 2};
-  for (Index i = 0; i < chunks; ++i) {
-    set.texts.emplace_back(tokens.begin() + i * context, tokens.begin() + (i + 1) * context);
-    if (start) set.texts.back()[0] = *start;
-  }
-  return set;
-}
-
-Comparison compare(std::span<const Checkpoint* const> models, const Checkpoint* original,
+Comparison compare(std::span<const Checkpoint* const> models, Predictor* original,
                    const EvaluationSet& set, std::string_view task) {
+  std::deque<ModelPredictor> predictors;
   std::deque<Contestant> all;
   const Contestant* reference =
-      original == nullptr ? nullptr : &all.emplace_back(*original, load_as_floats);
-  for (const Checkpoint* model : models) all.emplace_back(*model, load_as_stored);
+      original == nullptr ? nullptr : &all.emplace_back(Contestant{original});
+  for (const Checkpoint* model : models) {
+    all.push_back({&predictors.emplace_back(*model, load_as_stored), reference});
+  }
   Index passes = 0;
-  for (const Contestant& contestant : all) passes += contestant.config().layers + 1;
+  for (const Contestant& contestant : all) passes += contestant.predictor->layers() + 1;
   Progress progress(std::string(task), static_cast<double>(passes * token_count(set.texts)));
 
-  Comparison comparison;
   for (std::span<const Text> left = set.texts; !left.empty();) {
-    const std::span<const Text> group = next_group(left);
+    const std::span<const Text> group = first_texts(left, kGroupTokens);
     left = left.subspan(group.size());
-    std::vector<Token> next;
-    for (const Text& text : group) {
-      next.insert(next.end(), text.begin() + std::min(set.first_scored + 1, std::ssize(text)),
-                  text.end());
+    for (const Contestant& contestant : all) {
+      contestant.predictor->read(group, set.first_scored, progress);
     }
-    for (Contestant& contestant : all) contestant.read(group, set.first_scored, progress);
-    for (Index first = 0; first < std::ssize(next); first += kLogitRows) {
-      const Index count = std::min(kLogitRows, std::ssize(next) - first);
-      for (Contestant& contestant : all) {
-        contestant.score(first, std::span(next).subspan(first, count),
-                         &contestant == reference ? nullptr : reference);
-        progress.advance(static_cast<double>(token_count(group) * count) /
-                         static_cast<double>(next.size()));
-      }
-    }
-    comparison.scored_tokens += std::ssize(next);
+    score_texts(all, group, set.first_scored, &progress);
   }
-  if (comparison.scored_tokens == 0) fail("the text is too short to score any token");
 
-  for (const Contestant& contestant : all) {
+  Comparison comparison;
+  comparison.texts = std::ssize(set.texts);
+  comparison.scored_tokens = std::ssize(all.front().samples.losses);
+  if (comparison.scored_tokens == 0) fail("the text is too short to score any token");
+  for (Contestant& contestant : all) {
+    const Estimate perplexity = exponential(estimate(contestant.samples.losses));
     if (&contestant == reference) {
-      comparison.original_perplexity = contestant.perplexity();
+      comparison.original_perplexity = perplexity;
+      comparison.original_losses = std::move(contestant.samples.losses);
     } else {
-      comparison.models.push_back({contestant.perplexity(), std::nullopt});
-      if (reference != nullptr) comparison.models.back().divergence = contestant.divergence();
+      std::optional<Divergence> divergence;
+      if (reference != nullptr) divergence = summarize_divergence(contestant.samples);
+      comparison.models.push_back({perplexity, divergence, std::move(contestant.samples)});
     }
   }
   return comparison;
+}
+
+std::vector<float> losses_of(Predictor& model, std::span<const Text> texts, Index first_scored) {
+  std::deque<Contestant> alone;
+  alone.push_back({&model});
+  score_texts(alone, texts, first_scored, nullptr);
+  return std::move(alone.front().samples.losses);
 }
 
 }  // namespace bitmill

@@ -5,22 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "eval/chunks.h"
 #include "eval/estimate.h"
-#include "model/layer_stream.h"
-#include "text/tokenizer.h"
+#include "eval/predictor.h"
 
 namespace bitmill {
 
-// Independent texts, and the first position in each whose prediction counts.
-struct EvaluationSet {
-  std::vector<Text> texts;
-  Index first_scored = 0;
-};
-
-// Cuts a text as llama-perplexity does: chunks of `context` tokens, whose second halves count.
-// `most_chunks` is zero for no limit.
-EvaluationSet cut_into_chunks(std::string_view text, const Tokenizer& tokenizer, Index context,
-                              Index most_chunks);
+// The positions whose logits each side of a comparison holds at once.
+inline constexpr Index kLogitRows = 192;
 
 // How far a model's predictions are from the original's.
 struct Divergence {
@@ -30,21 +22,37 @@ struct Divergence {
   Estimate top1;  // How often the two think the same token likeliest.
 };
 
+// An entry for each scored position, text after text. The last two need an original.
+struct Samples {
+  std::vector<float> losses;
+  std::vector<float> divergences;
+  std::vector<float> agreements;  // One or zero.
+};
+
 struct Score {
   Estimate perplexity;
   std::optional<Divergence> divergence;
+  Samples samples;
 };
 
 struct Comparison {
+  Index texts = 0;
   Index scored_tokens = 0;
   std::optional<Estimate> original_perplexity;
+  std::vector<float> original_losses;
   std::vector<Score> models;
 };
 
-// Scores each model, and against `original` if that is not null, which runs once for them all and
-// never on 8-bit activations. Memory does not grow with the text or with the number of layers.
+// How an original is run: never on 8-bit activations.
+inline ModelPredictor as_original(const Checkpoint& model) { return {model, load_as_floats}; }
+
+// Scores each model, and against `original` if that is not null, which runs once for them all.
+// Memory does not grow with the number of layers, and by only a few bytes a token with the text.
 // Logits that are not finite give NaN.
-Comparison compare(std::span<const Checkpoint* const> models, const Checkpoint* original,
+Comparison compare(std::span<const Checkpoint* const> models, Predictor* original,
                    const EvaluationSet& set, std::string_view task);
+
+// The loss at each scored position of the texts that `model` has just taken in.
+std::vector<float> losses_of(Predictor& model, std::span<const Text> texts, Index first_scored);
 
 }  // namespace bitmill

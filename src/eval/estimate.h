@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -11,12 +12,42 @@ struct Estimate {
   double standard_error = 0;
 };
 
+// The mean of the samples so far, by Welford's method.
+class Tally {
+ public:
+  void add(double sample) {
+    const double surprise = sample - mean_;
+    mean_ += surprise / ++count_;
+    squares_ += surprise * (sample - mean_);
+  }
+
+  Estimate estimate() const {
+    return {mean_, count_ > 1 ? std::sqrt(squares_ / (count_ - 1) / count_) : 0};
+  }
+
+ private:
+  double count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;
+};
+
 inline Estimate estimate(std::span<const float> samples) {
-  const auto count = static_cast<double>(samples.size());
-  const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / count;
-  double squares = 0;
-  for (const float sample : samples) squares += (sample - mean) * (sample - mean);
-  return {mean, count > 1 ? std::sqrt(squares / (count - 1) / count) : 0};
+  Tally tally;
+  for (const float sample : samples) tally.add(sample);
+  return tally.estimate();
+}
+
+// A perplexity from a mean loss, or a ratio from its logarithm.
+inline Estimate exponential(Estimate logarithm) {
+  return {std::exp(logarithm.mean), std::exp(logarithm.mean) * logarithm.standard_error};
+}
+
+// Between the two nearest samples; `fraction` is from 0 to 1.
+inline double quantile(std::span<const float> sorted, double fraction) {
+  const double place = fraction * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<std::size_t>(place);
+  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)],
+                   place - std::floor(place));
 }
 
 }  // namespace bitmill

@@ -154,6 +154,10 @@ Checkpoint open_checkpoint(const ModelLocation& location) {
   return checkpoint;
 }
 
+std::string model_name(const ModelLocation& location) {
+  return is_single_file(location) ? name_of_gguf(location.model) : name_of_folder(location.model);
+}
+
 Metadata open_tokenizer_metadata(const ModelLocation& location) {
   const Metadata overrides = parse_overrides(location.overrides);
   Metadata metadata;

@@ -33,6 +33,9 @@ struct ModelLocation {
 // Reads headers only; tensors are read when asked for. A GGUF of any architecture opens.
 Checkpoint open_checkpoint(const ModelLocation& location);
 
+// What its Checkpoint::name will be, without opening or downloading anything.
+std::string model_name(const ModelLocation& location);
+
 // The `tokenizer.` keys alone, without downloading or needing the weights.
 Metadata open_tokenizer_metadata(const ModelLocation& location);
 

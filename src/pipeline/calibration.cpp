@@ -23,24 +23,32 @@ struct Site {
 
 }  // namespace
 
-std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
-                                    const CalibrationOptions& options, Effort effort) {
+CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corpus,
+                                     const CalibrationOptions& options, Effort effort) {
   const Index tokens = options.tokens > 0 ? options.tokens : usual_tokens(effort);
-  if (!options.files.empty()) return corpus.from_files(options.files, tokens);
+  if (!options.files.empty()) return {corpus.from_files(options.files, tokens)};
   Index own = effort < Effort::kDefault ? 0 : affordable_continuations(model);
   if (effort == Effort::kBest) own *= 4;
   std::vector<Text> texts = corpus.built_in(tokens - std::min(own, tokens / 4));
   // Asked for more than is written, the model makes up the difference if it can.
   const Index missing = tokens - token_count(texts);
   own = options.tokens > 0 && own > 0 ? missing : std::min(own, missing);
-  if (own >= corpus.context()) {
-    for (Text& text : write_continuations(model, corpus, own)) texts.push_back(std::move(text));
-  }
-  return texts;
+  return {std::move(texts), own >= corpus.context() ? own : 0};
 }
 
-void calibrate(const Checkpoint& model, std::span<const Text> texts, InputStatistics::Detail detail,
-               std::string task, const UseStatistics& use) {
+std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
+                                    const CalibrationOptions& options, Effort effort) {
+  CalibrationSupply supply = gather_calibration(model, corpus, options, effort);
+  if (supply.continuations > 0) {
+    for (Text& text : write_continuations(model, corpus, supply.continuations)) {
+      supply.texts.push_back(std::move(text));
+    }
+  }
+  return std::move(supply.texts);
+}
+
+Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
+                 InputStatistics::Detail detail, std::string task, const UseStatistics& use) {
   Forward forward(model);
   const ModelConfig& config = forward.config();
   const Index tokens = token_count(texts);
@@ -78,6 +86,7 @@ void calibrate(const Checkpoint& model, std::span<const Text> texts, InputStatis
     forward.observe(head, stream.states().row_range(first, std::min(kBatchTokens, tokens - first)));
   }
   hand_over();
+  return stream.take_states();
 }
 
 }  // namespace bitmill

@@ -19,6 +19,14 @@ struct CalibrationOptions {
   Index context = 512;
 };
 
+// What `calibration_texts` gives, with the model's own text only counted.
+struct CalibrationSupply {
+  std::vector<Text> texts;
+  Index continuations = 0;
+};
+CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corpus,
+                                     const CalibrationOptions& options, Effort effort);
+
 // The user's files, or else the built-in text and, from Effort::kDefault up, the model's own.
 std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
                                     const CalibrationOptions& options, Effort effort);
@@ -27,8 +35,8 @@ std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpu
 using UseStatistics = std::function<void(std::span<const std::string>, const InputStatistics&)>;
 
 // Runs the texts through the model a layer at a time, the head last. Each layer's statistics are
-// handed over and dropped before the next is read.
-void calibrate(const Checkpoint& model, std::span<const Text> texts, InputStatistics::Detail detail,
-               std::string task, const UseStatistics& use);
+// handed over and dropped before the next is read. Returns the stream as the last layer left it.
+Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
+                 InputStatistics::Detail detail, std::string task, const UseStatistics& use);
 
 }  // namespace bitmill

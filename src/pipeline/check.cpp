@@ -16,11 +16,15 @@ double plausible_divergence(const Checkpoint& model) {
   return std::min(5.0, 4 * std::exp2(0.85 * (2.625 - fewest_bits)));
 }
 
+EvaluationSet check_set(const Corpus& corpus, Effort effort) {
+  return {effort < Effort::kDefault ? corpus.check(4, 128) : corpus.check(16, 256)};
+}
+
 std::vector<Verdict> check_outputs(std::span<const Checkpoint* const> outputs,
                                    const Checkpoint& original, const Corpus& corpus,
                                    Effort effort) {
-  const EvaluationSet set{effort < Effort::kDefault ? corpus.check(4, 128) : corpus.check(16, 256)};
-  const Comparison comparison = compare(outputs, &original, set, "Checking");
+  ModelPredictor reference = as_original(original);
+  const Comparison comparison = compare(outputs, &reference, check_set(corpus, effort), "Checking");
   std::vector<Verdict> verdicts;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     Verdict& verdict = verdicts.emplace_back();

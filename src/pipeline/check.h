@@ -16,8 +16,11 @@ struct Verdict {
   std::string fault;  // Why the file is nonsense; empty if it is not.
 };
 
-// Measures freshly opened files against their original, on text that calibration never sees. Less
-// effort gets a shorter text, so that the check stays a small part of the job.
+// Text that calibration never sees. Less effort gets less of it, so that the check stays a small
+// part of the job.
+EvaluationSet check_set(const Corpus& corpus, Effort effort);
+
+// Measures freshly opened files against their original, on that text.
 std::vector<Verdict> check_outputs(std::span<const Checkpoint* const> outputs,
                                    const Checkpoint& original, const Corpus& corpus, Effort effort);
 

@@ -34,12 +34,18 @@ Index affordable_continuations(const Checkpoint& model) {
   return tokens < kFewest ? 0 : std::min(tokens, kMost);
 }
 
+ContinuationBatch continuation_batch(const ModelConfig& config, Index context) {
+  const Index length = std::min(kLongestContinuation, context);
+  const Index text_bytes = length * Sequence::bytes_per_token(config);
+  return {std::clamp<Index>(kMostCacheBytes / text_bytes, 1, kMostAtOnce), length};
+}
+
 std::vector<Text> write_continuations(const Checkpoint& model, const Corpus& corpus, Index tokens) {
   Progress progress("Writing calibration text", static_cast<double>(tokens));
   Engine engine(model, load_compact);
-  const Index length = std::min(kLongestContinuation, corpus.context());
-  const auto at_once = static_cast<std::size_t>(std::clamp<Index>(
-      kMostCacheBytes / (length * Sequence::bytes_per_token(engine.config())), 1, kMostAtOnce));
+  const ContinuationBatch batch = continuation_batch(engine.config(), corpus.context());
+  const Index length = batch.length;
+  const auto at_once = static_cast<std::size_t>(batch.texts);
   const std::vector<Text> seeds = corpus.seeds();
 
   std::vector<Text> finished;

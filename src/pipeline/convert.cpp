@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/output.h"
+#include "containers/paths.h"
 
 namespace bitmill {
 
@@ -20,16 +21,24 @@ ConvertResult convert(const ConvertOptions& options) {
   const Checkpoint source = open_checkpoint(options.model);
   const Index bytes = to_gguf ? export_gguf(source, *format, output, options.split_size)
                               : export_hf_folder(source, *format, output);
+  refuse_to_replace_source(options.model, output.final_path());
   return {output.commit(), bytes};
 }
 
 void refuse_to_replace_source(const ModelLocation& model, const fs::path& output) {
-  if (!fs::exists(model.model) || !fs::exists(output)) return;
+  if (!is_present(model.model)) return;
+  // A split model goes by the name of its first part.
+  std::string name = output.filename();
+  if (const std::size_t mark = name.rfind("-of-"); mark != std::string::npos && mark >= 5) {
+    name.replace(mark - 5, 5, "00001");
+  }
+  std::error_code absent;
+  bool replaces = fs::equivalent(model.model, output.parent_path() / name, absent);
   for (fs::path path = fs::canonical(model.model); path.has_relative_path();
        path = path.parent_path()) {
-    if (fs::equivalent(path, output))
-      fail("{}: the output would replace its own source", output.string());
+    replaces = replaces || fs::equivalent(path, output, absent);
   }
+  if (replaces) fail("{}: the output would replace its own source", output.string());
 }
 
 }  // namespace bitmill

@@ -23,7 +23,8 @@ struct ConvertResult {
 
 ConvertResult convert(const ConvertOptions& options);
 
-// Fails if `output` is the model, or a folder that holds it. Not even --force gives up an original.
+// Fails if `output` is the model, one of its parts, or a folder that holds it. Not even --force
+// gives up an original.
 void refuse_to_replace_source(const ModelLocation& model, const std::filesystem::path& output);
 
 }  // namespace bitmill

@@ -4,16 +4,14 @@
 #include <deque>
 
 #include "base/error.h"
+#include "eval/logits_file.h"
+#include "pipeline/convert.h"
 #include "pipeline/corpus.h"
-#include "text/text_file.h"
 
 namespace bitmill {
 namespace {
 
 void require_same_tokens(const Checkpoint& model, const Checkpoint& first) {
-  const auto tokenizer_of = [](const Checkpoint& checkpoint) {
-    return with_context(checkpoint.origin, [&] { return Tokenizer(checkpoint.metadata); });
-  };
   const Tokenizer ours = tokenizer_of(model);
   const Tokenizer theirs = tokenizer_of(first);
   for (Token token = 0; token < std::max(ours.size(), theirs.size()); ++token) {
@@ -31,35 +29,64 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& first) {
   }
 }
 
+constexpr std::string_view kTask = "Evaluating";
+
+Comparison compare_with_file(std::span<const Checkpoint* const> models, const Tokenizer& tokenizer,
+                             const std::filesystem::path& path) {
+  LogitsReader base(path);
+  for (const Checkpoint* model : models) {
+    if (const Index own = read_config(*model).vocabulary; own != base.vocabulary()) {
+      fail("{}: is for a vocabulary of {} tokens, and {} has {}", path.string(), base.vocabulary(),
+           model->origin, own);
+    }
+    require_context(*model, std::ssize(base.chunks().front()));
+  }
+  return compare(models, &base, prepare_chunks(base.chunks(), tokenizer), kTask);
+}
+
 }  // namespace
 
 Comparison evaluate(const EvaluateOptions& options) {
-  const std::string text = options.text.empty() ? "" : read_text_file(options.text);
+  std::optional<StagedOutput> output;
+  if (options.original && !options.base_file.empty()) {
+    if (!options.text) fail("{}: a KL base file needs a text", options.base_file.string());
+    refuse_to_replace_source(*options.original, options.base_file);
+    refuse_to_replace_source({options.text->name}, options.base_file);
+    output.emplace(options.base_file, true);
+  }
   std::deque<Checkpoint> checkpoints;
-  const Checkpoint* original =
-      options.original ? &checkpoints.emplace_back(open_checkpoint(*options.original)) : nullptr;
+  std::optional<ModelPredictor> original;
+  if (options.original) {
+    original.emplace(as_original(checkpoints.emplace_back(open_checkpoint(*options.original))));
+  }
   std::vector<const Checkpoint*> models;
   for (const ModelLocation& location : options.models) {
     models.push_back(&checkpoints.emplace_back(open_checkpoint(location)));
+    if (checkpoints.size() > 1) require_same_tokens(checkpoints.back(), checkpoints.front());
   }
   const Checkpoint& first = checkpoints.front();
-  for (const Checkpoint& checkpoint : checkpoints) {
-    if (&checkpoint != &first) require_same_tokens(checkpoint, first);
-    if (const Index limit = read_config(checkpoint).context;
-        !options.text.empty() && options.context > limit) {
-      fail("{}: its context is {} tokens, less than --ctx {}", checkpoint.origin, limit,
-           options.context);
-    }
+  const Chunking& chunking = options.chunking;
+  Predictor* reference = original ? &*original : nullptr;
+  if (!original && !options.base_file.empty()) {
+    return compare_with_file(models, tokenizer_of(first), options.base_file);
   }
-  const Corpus corpus(first, options.context);
-  const EvaluationSet set =
-      options.text.empty()
-          ? EvaluationSet{corpus.check(options.chunks > 0 ? options.chunks : INT64_MAX,
-                                       options.context)}
-          : with_context(options.text.string(), [&] {
-              return cut_into_chunks(text, corpus.tokenizer(), options.context, options.chunks);
-            });
-  return compare(models, original, set, "Evaluating");
+  if (!options.text) {
+    const Corpus corpus(first, chunking.context);
+    const Index count = chunking.most > 0 ? chunking.most : INT64_MAX;
+    return compare(models, reference, {corpus.check(count, chunking.context)}, kTask);
+  }
+
+  for (const Checkpoint& checkpoint : checkpoints) require_context(checkpoint, chunking.context);
+  const Tokenizer tokenizer = tokenizer_of(first);
+  std::vector<Text> chunks = cut_into_chunks(*options.text, tokenizer, chunking);
+  std::optional<LogitsWriter> writer;
+  if (output) {
+    reference = &writer.emplace(output->path(), *reference, read_config(first).vocabulary, chunks);
+  }
+  Comparison comparison =
+      compare(models, reference, prepare_chunks(std::move(chunks), tokenizer), kTask);
+  if (output && std::isfinite(comparison.original_perplexity->mean)) output->commit();
+  return comparison;
 }
 
 }  // namespace bitmill

@@ -1,51 +1,90 @@
 #include "pipeline/importance.h"
 
 #include "base/output.h"
+#include "eval/compare.h"
 #include "pipeline/convert.h"
+#include "pipeline/given_importance.h"
+#include "pipeline/quantized_copy.h"
 
 namespace bitmill {
+namespace {
 
-Imatrix collect_imatrix(const Checkpoint& model, std::span<const Text> texts, Index context) {
-  Imatrix imatrix;
-  imatrix.chunk_size = context;
-  imatrix.chunk_count = ceil_div(token_count(texts), context);
-  const auto tokens = static_cast<float>(token_count(texts));
-  calibrate(model, texts, InputStatistics::Detail::kSquares, "Calibrating",
-            [&](std::span<const std::string> names, const InputStatistics& statistics) {
-              ImatrixEntry entry{statistics.importance(), {tokens}};
-              for (float& mean : entry.sums) mean *= tokens;
-              for (const std::string& name : names) imatrix.entries[name] = entry;
-            });
-  return imatrix;
+// Calibration holds the residual stream of all its tokens, so a long text goes in several rounds.
+constexpr Index kTokensInARound = 65536;
+
+ImatrixResult collect(const Checkpoint& model, const EvaluationSet& set, Index context,
+                      const ImatrixOptions& options) {
+  std::vector<std::span<const Text>> rounds;
+  for (std::span<const Text> left = set.texts; !left.empty();) {
+    left = left.subspan(rounds.emplace_back(first_texts(left, kTokensInARound)).size());
+  }
+  ImatrixResult result;
+  for (std::size_t i = 0; i < rounds.size(); ++i) {
+    const auto tokens = static_cast<float>(token_count(rounds[i]));
+    Imatrix part;
+    const auto record = [&](std::span<const std::string> names, const InputStatistics& statistics) {
+      if (!options.includes_head && names[0] == head_tensor(model).name) return;
+      ImatrixEntry entry{statistics.importance(), {tokens}};
+      for (float& mean : entry.sums) mean *= tokens;
+      for (const std::string& name : names) part.entries[name] = entry;
+    };
+    Matrix states =
+        calibrate(model, rounds[i], InputStatistics::Detail::kSquares,
+                  rounds.size() == 1 ? "Calibrating"
+                                     : fmt::format("Calibrating, {} of {}", i + 1, rounds.size()),
+                  record);
+    result.imatrix.merge(part);
+    if (!options.scores) continue;
+    ModelPredictor head(model, load_draft);
+    head.adopt(std::move(states), rounds[i], set.first_scored);
+    const std::vector<float> losses = losses_of(head, rounds[i], set.first_scored);
+    result.losses.insert(result.losses.end(), losses.begin(), losses.end());
+  }
+  result.imatrix.chunk_size = context;
+  result.imatrix.chunk_count = ceil_div(token_count(set.texts), context);
+  return result;
 }
 
-Imatrix make_imatrix(const ImatrixOptions& options) {
+ImatrixResult run_model(const ImatrixOptions& options) {
+  const Checkpoint model = open_checkpoint(options.model);
+  ImatrixResult result;
+  if (options.text) {
+    require_context(model, options.chunking.context);
+    const Tokenizer tokenizer = tokenizer_of(model);
+    const EvaluationSet set =
+        prepare_chunks(cut_into_chunks(*options.text, tokenizer, options.chunking), tokenizer);
+    result = collect(model, set, options.chunking.context, options);
+    result.imatrix.datasets = {dataset_name(options.text->name)};
+  } else {
+    const Corpus corpus(model, options.calibration.context);
+    result = collect(model, {calibration_texts(model, corpus, options.calibration, Effort::kFast)},
+                     corpus.context(), options);
+    result.imatrix.datasets = dataset_names(options.calibration);
+  }
+  return result;
+}
+
+}  // namespace
+
+ImatrixResult make_imatrix(const ImatrixOptions& options) {
   refuse_to_replace_source(options.model, options.output);
+  if (options.text) refuse_to_replace_source({options.text->name}, options.output);
   StagedOutput output(options.output, options.replace);
-  std::optional<Imatrix> total;
-  const auto add = [&](const std::string& origin, Imatrix part) {
-    if (!total) {
-      total = std::move(part);
-    } else {
-      with_context(origin, [&] { total->merge(part); });
-    }
+  ImatrixResult result;
+  const auto add = [&](const std::string& origin, const Imatrix& part) {
+    with_context(origin, [&] { result.imatrix.merge(part); });
   };
   for (const auto& path : options.merged) add(path.string(), read_imatrix(path));
-  if (options.merged.empty() || !options.calibration.files.empty()) {
-    const Checkpoint model = open_checkpoint(options.model);
-    const Corpus corpus(model, options.calibration.context);
-    Imatrix own =
-        collect_imatrix(model, calibration_texts(model, corpus, options.calibration, Effort::kFast),
-                        corpus.context());
-    for (const auto& file : options.calibration.files)
-      own.datasets.push_back(file.filename().string());
-    if (own.datasets.empty()) own.datasets.emplace_back("bitmill built-in text");
-    add(model.origin, std::move(own));
+  if (options.merged.empty() || options.text || !options.calibration.files.empty()) {
+    ImatrixResult own = run_model(options);
+    add(options.model.model, own.imatrix);
+    result.losses = std::move(own.losses);
   }
-  write_imatrix(output.path(), *total,
-                options.output.extension() == ".gguf" ? ImatrixForm::kGguf : ImatrixForm::kLegacy);
+  const bool named_gguf = options.output.extension() == ".gguf";
+  write_imatrix(output.path(), result.imatrix,
+                options.form.value_or(named_gguf ? ImatrixForm::kGguf : ImatrixForm::kLegacy));
   output.commit();
-  return *std::move(total);
+  return result;
 }
 
 }  // namespace bitmill

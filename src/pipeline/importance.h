@@ -1,25 +1,37 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "containers/imatrix.h"
+#include "eval/chunks.h"
 #include "pipeline/calibration.h"
 
 namespace bitmill {
 
-// Calibrates, and gives the result as llama-imatrix would, with an entry for the head as well.
-Imatrix collect_imatrix(const Checkpoint& model, std::span<const Text> texts, Index context);
-
 struct ImatrixOptions {
   ModelLocation model;
-  std::filesystem::path output;  // In the GGUF form if it ends in .gguf, else the legacy one.
+  std::filesystem::path output;
+  // If not given, GGUF where the output ends in .gguf, and else the legacy form.
+  std::optional<ImatrixForm> form;
   CalibrationOptions calibration;
-  // Existing files to add in. If they are given without calibration files, nothing is run.
+  // In place of `calibration`: a text that is cut as llama-imatrix cuts it.
+  std::optional<NamedText> text;
+  Chunking chunking;
+  // Existing files to add in. If they are given without any text, nothing is run.
   std::vector<std::filesystem::path> merged;
+  bool includes_head = true;
+  bool scores = false;  // Whether to measure the losses.
   bool replace = false;
 };
 
-Imatrix make_imatrix(const ImatrixOptions& options);
+struct ImatrixResult {
+  Imatrix imatrix;
+  // At each scored position of the text, by the 8-bit copy of the model that calibration runs.
+  std::vector<float> losses;
+};
+
+ImatrixResult make_imatrix(const ImatrixOptions& options);
 
 }  // namespace bitmill

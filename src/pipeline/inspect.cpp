@@ -1,8 +1,8 @@
 #include "pipeline/inspect.h"
 
 #include "base/error.h"
+#include "eval/chunks.h"
 #include "pipeline/quantized_copy.h"
-#include "text/tokenizer.h"
 
 namespace bitmill {
 
@@ -20,15 +20,10 @@ Inspection inspect(const Checkpoint& model) {
   if (can_run(model)) {
     inspection.checked += "; tensors and tokenizer are as the architecture needs";
     check([&] { read_config(model); });
-    check([&] { with_context(model.origin, [&] { return Tokenizer(model.metadata); }); });
+    check([&] { tokenizer_of(model); });
   }
   for (const Tensor& tensor : model.tensors) {
-    const std::string role =
-        role_of(tensor.name).role + (tensor.name.ends_with(".bias") ? " bias" : "");
-    inspection.total.add(tensor);
-    inspection.by_type[std::string(tensor.format->name)].add(tensor);
-    inspection.by_role[role].add(tensor);
-    inspection.types_by_role[role].insert(tensor.format->name);
+    inspection.add(tensor);
     check([&] {
       each_slab(tensor, 0, tensor.rows(), std::numeric_limits<float>::max(),
                 [](Index, ConstMatrixView) {});

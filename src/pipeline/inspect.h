@@ -1,19 +1,13 @@
 #pragma once
 
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "pipeline/plan.h"
+#include "pipeline/composition.h"
 
 namespace bitmill {
 
-struct Inspection {
-  Share total;
-  std::map<std::string, Share> by_type;
-  std::map<std::string, Share> by_role;
-  std::map<std::string, std::set<std::string_view>> types_by_role;
+struct Inspection : Composition {
   std::string checked;  // What soundness covers for this model.
   std::vector<std::string> faults;
 };

@@ -1,246 +1,212 @@
 #include "pipeline/quantize.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "containers/imatrix.h"
-#include "methods/error_feedback.h"
+#include "containers/gguf.h"
+#include "containers/paths.h"
 #include "pipeline/convert.h"
-#include "pipeline/target_files.h"
+#include "pipeline/prune.h"
+#include "pipeline/write_tensors.h"
 
 namespace bitmill {
 namespace {
 
 namespace fs = std::filesystem;
 
-// What the options come to.
-struct Approach {
-  Effort effort;
-  Method method;  // kAuto stands for our own form of error feedback.
-  bool calibrates;
-
-  bool feeds_back() const { return method == Method::kAuto || method == Method::kGptq; }
-};
-
-Approach choose_approach(const QuantizeOptions& options) {
-  const bool has_imatrix = !options.imatrix.empty();
-  const bool has_text = !options.calibration.files.empty();
-  Method method = options.method;
-  const bool importance_suffices = has_imatrix && !has_text && method != Method::kGptq;
-  const Effort effort =
-      options.effort.value_or(importance_suffices ? Effort::kFast : Effort::kDefault);
-  if (method == Method::kAuto && effort < Effort::kDefault) {
-    method = effort == Effort::kFast || has_imatrix ? Method::kImatrix : Method::kRtn;
-  }
-  const bool calibrates = method != Method::kRtn && !(method == Method::kImatrix && has_imatrix);
-  if (calibrates && effort == Effort::kNone)
-    fail("this --method has to calibrate, which --effort none rules out");
-  if (has_imatrix && method == Method::kRtn) fail("--method rtn has no use for --imatrix");
-  if (has_text && !calibrates) {
-    fail("--calibration would go unused, because {}", has_imatrix
-                                                          ? "--imatrix already gives the importance"
-                                                          : "plain rounding does not calibrate");
-  }
-  // Importance settles on far less text than a Hessian does.
-  const bool brief = method == Method::kImatrix && !options.effort;
-  return {brief ? Effort::kFast : effort, method, calibrates};
-}
-
-std::string describe(Method method) {
-  if (method == Method::kRtn) return "plain rounding";
-  return method == Method::kImatrix ? "importance-weighted rounding" : "error feedback";
-}
-
-std::vector<const Preset*> find_presets(const std::vector<std::string>& targets) {
+std::vector<const Preset*> find_targets(const std::vector<std::string>& names) {
   std::vector<const Preset*> presets;
-  for (const std::string& target : targets) {
-    const Preset* preset = &find_preset(target);
-    if (std::find(presets.begin(), presets.end(), preset) == presets.end())
-      presets.push_back(preset);
+  for (const std::string& name : names) {
+    const Preset* preset = &find_target(name);
+    if (std::ranges::find(presets, preset) == presets.end()) presets.push_back(preset);
   }
   if (presets.empty()) fail("no target is named");
   return presets;
 }
 
-fs::path output_path(const QuantizeOptions& options, const Checkpoint& source,
-                     const Preset& preset) {
-  const std::string name = fmt::format("{}-{}.gguf", source.name, preset.name);
-  if (options.targets.size() > 1 && options.output.extension() == ".gguf") {
-    fail("{}: with several targets, -o names a folder", options.output.string());
+fs::path output_path(const QuantizeOptions& options, const Preset& preset) {
+  const fs::path& output = options.output;
+  const bool several = options.targets.size() > 1;
+  if (several && (output.extension() == ".gguf" || fs::is_regular_file(output))) {
+    fail("{}: with several targets, -o names a folder", output.string());
   }
-  const bool is_folder = options.targets.size() > 1 || !options.output.has_filename() ||
-                         fs::is_directory(options.output);
-  fs::path path = is_folder ? options.output / name : options.output;
-  refuse_to_replace_source(options.model, path);
-  return path;
+  const bool is_folder = several || !output.has_filename() || fs::is_directory(output);
+  return is_folder ? output / fmt::format("{}-{}.gguf", model_name(options.model), preset.name)
+                   : output;
 }
 
-// The importance that a file gives, checked against the model before any work starts.
-class GivenImportance {
+// How many of each source part's tensors outlast the pruning.
+std::vector<Index> parts_to_keep(const Checkpoint& source, const QuantizeOptions& options) {
+  if (!source.folder.empty()) return {std::ssize(source.tensors)};
+  const GgufFile file = read_gguf(options.model.model);
+  std::vector<Index> sizes;
+  auto first = file.tensors.begin();
+  for (const Index size : file.part_sizes) {
+    sizes.push_back(std::count_if(first, first + size, [&](const Tensor& tensor) {
+      return name_after_pruning(tensor.name, options.pruned_layers).has_value();
+    }));
+    first += size;
+  }
+  return sizes;
+}
+
+QuantizedFile summarize(const Job& job, const fs::path& path) {
+  QuantizedFile file;
+  for (const TensorInfo& tensor : job.plan.tensors) file.add(tensor);
+  file.target = job.plan.preset->name;
+  file.path = path;
+  file.bytes = gguf_size(job.plan.metadata, job.plan.tensors);
+  file.tensors = job.plan.tensors;
+  file.narrow_share = job.plan.narrow_share;
+  file.method = job.method_name();
+  return file;
+}
+
+// One call of `quantize`. Each of its lists has an entry for each target.
+class Run {
  public:
-  GivenImportance(const fs::path& path, const Checkpoint& model) {
-    if (path.empty()) return;
-    imatrix_ = read_imatrix(path);
-    Index covered = 0;
-    std::vector<std::string> missing;
-    for (const Tensor& tensor : model.tensors) {
-      const auto entry = imatrix_.entries.find(tensor.name);
-      if (entry == imatrix_.entries.end()) {
-        if (is_quantizable(tensor) && role_of(tensor.name).layer >= 0)
-          missing.push_back(tensor.name);
-        continue;
-      }
-      ++covered;
-      const Index expected = tensor.cols() * (tensor.shape.size() > 2 ? tensor.shape[2] : 1);
-      if (std::ssize(entry->second.sums) != expected) {
-        fail("{}: has {} values for {}, which needs {}; it is for another model", path.string(),
-             entry->second.sums.size(), tensor.name, expected);
-      }
+  // All that can be refused without the model is refused before it is downloaded.
+  explicit Run(const QuantizeOptions& options)
+      : options_(options), asked_(choose_approach(options)), given_(options) {
+    const std::vector<const Preset*> presets = find_targets(options.targets);
+    check_mix(options.mix);
+    for (const fs::path& file : options.calibration.files) {
+      if (!is_present(file)) fail("{}: no such file", file.string());
     }
-    if (covered == 0) fail("{}: names no tensor of {}", path.string(), model.origin);
-    if (!missing.empty()) {
-      notice(fmt::format("{}: has nothing for {} tensors, such as {}", path.string(),
-                         missing.size(), missing[0]));
+    for (const Preset* preset : presets) claim(output_path(options, *preset));
+
+    source_ = open_checkpoint(options.model);
+    prune_layers(source_, options.pruned_layers);
+    given_.check_against(source_);
+    for (const Tensor& tensor : source_.tensors) result_.source.add(tensor);
+    for (std::size_t i = 0; i < presets.size(); ++i) {
+      jobs_.push_back(make_job(source_, *presets[i], options, asked_, given_));
+      result_.files.push_back(summarize(jobs_[i], paths_[i]));
+      if (jobs_[i].approach.calibrates) calibration_ = jobs_[i].approach;
     }
+    if (!options.calibration.files.empty() && !asked_.calibrates && !calibration_) {
+      fail("--calibration would go unused, because {}",
+           options.imatrix.empty() ? "these types are not calibrated at --effort none"
+                                   : "--imatrix already gives the importance");
+    }
+    checks_ = options.check && can_run(source_);
+    if (options.check && !checks_) {
+      notice("The result is not checked: bitmill cannot run this architecture.");
+    }
+    if (calibration_ || checks_) corpus_.emplace(source_, options.calibration.context);
   }
 
-  // Expert after expert; empty if there is none.
-  std::vector<float> of(const std::string& tensor) const {
-    const auto entry = imatrix_.entries.find(tensor);
-    return entry == imatrix_.entries.end() ? std::vector<float>{} : entry->second.importance();
+  QuantizeResult foresee() {
+    Workload work{jobs_};
+    if (calibration_) {
+      const CalibrationSupply supply =
+          gather_calibration(source_, *corpus_, options_.calibration, calibration_->effort);
+      work.calibration_texts = supply.texts;
+      work.generated_tokens = supply.continuations;
+      note_calibration_tokens(token_count(supply.texts) + supply.continuations);
+    }
+    if (checks_) work.check_texts = check_set(*corpus_, asked_.effort).texts;
+    result_.forecast = forecast(source_, work);
+    return std::move(result_);
+  }
+
+  QuantizeResult carry_out() {
+    lay_out_files();
+    write_files();
+    if (checks_) check_files();
+    for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      QuantizedFile& file = result_.files[i];
+      const bool sound = !file.verdict || file.verdict->fault.empty();
+      file.bytes = writers_[i].bytes();
+      file.path = sound ? outputs_[i].commit() : outputs_[i].reject();
+    }
+    return std::move(result_);
   }
 
  private:
-  Imatrix imatrix_;
-};
+  void refuse_to_replace_inputs(const fs::path& path) const {
+    refuse_to_replace_source(options_.model, path);
+    refuse_to_replace_source({options_.imatrix}, path);
+  }
 
-void write_calibrated(const Checkpoint& source, std::span<const Text> texts,
-                      const Approach& approach, const GivenImportance& given, TargetFiles& files) {
-  const auto write = [&](std::span<const std::string> names, const InputStatistics& statistics) {
-    std::unique_ptr<Rounding> rounding;
-    if (approach.feeds_back()) {
-      const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
-      rounding = ErrorFeedback::make(statistics.products(), damping, given.of(names[0]));
-      if (!rounding) {
-        notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback",
-                           names[0]));
+  void claim(const fs::path& path) {
+    refuse_to_replace_inputs(path);
+    paths_.push_back(path);
+    if (!options_.dry_run) {
+      outputs_.emplace_back(path, options_.replace);
+    } else if (!options_.replace && is_present(path)) {
+      notice(fmt::format("{}: already exists; replacing it takes --force.", path.string()));
+    }
+  }
+
+  // At once, so that a full disk stops the run early.
+  void lay_out_files() {
+    for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      const Plan& plan = jobs_[i].plan;
+      if (options_.keep_split) {
+        writers_.emplace_back(outputs_[i], plan.metadata, plan.tensors,
+                              parts_to_keep(source_, options_));
+      } else {
+        writers_.emplace_back(outputs_[i], plan.metadata, plan.tensors, options_.split_size);
       }
+      refuse_to_replace_inputs(outputs_[i].final_path());
     }
-    if (!rounding) rounding = std::make_unique<NearestRounding>(statistics.importance());
-    for (const std::string& name : names) {
-      files.write(&source.at(name) - source.tensors.data(),
-                  std::array<const Rounding*, 1>{rounding.get()});
+  }
+
+  void write_files() {
+    TargetFiles calibrated(source_);
+    TargetFiles uncalibrated(source_);
+    std::set<std::string> gaps;
+    for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      (jobs_[i].approach.calibrates ? calibrated : uncalibrated).add(writers_[i]);
+      gaps.insert(jobs_[i].gaps.begin(), jobs_[i].gaps.end());
     }
-  };
-  using Detail = InputStatistics::Detail;
-  calibrate(source, texts, approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
-            "Calibrating and quantizing", write);
-}
+    if (calibration_) {
+      const std::vector<Text> texts =
+          calibration_texts(source_, *corpus_, options_.calibration, calibration_->effort);
+      note_calibration_tokens(token_count(texts));
+      write_calibrated(source_, texts, *calibration_, gaps, given_, calibrated);
+    }
+    write_the_rest(source_, given_, calibrated);
+    write_the_rest(source_, given_, uncalibrated);
+  }
 
-// Whatever calibration has not reached.
-void write_the_rest(const Checkpoint& source, const GivenImportance& given, TargetFiles& files) {
-  double total = 0;
-  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
-    if (!files.is_written(i)) total += static_cast<double>(source.tensors[i].elements());
+  void note_calibration_tokens(Index tokens) {
+    for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      if (jobs_[i].approach.calibrates) result_.files[i].calibration_tokens = tokens;
+    }
   }
-  std::optional<Progress> progress;
-  if (constexpr double kWorthShowing = 1e7; total > kWorthShowing)
-    progress.emplace("Quantizing", total);
-  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
-    if (files.is_written(i)) continue;
-    const Tensor& tensor = source.tensors[i];
-    const std::vector<float> importance = given.of(tensor.name);
-    const std::size_t width = importance.empty() ? 0 : tensor.cols();
-    std::deque<NearestRounding> methods;
-    std::vector<const Rounding*> roundings;
-    do {
-      roundings.push_back(
-          &methods.emplace_back(std::span(importance).subspan(roundings.size() * width, width)));
-    } while (roundings.size() * width < importance.size());
-    files.write(i, roundings);
-    if (progress) progress->advance(static_cast<double>(tensor.elements()));
-  }
-}
 
-void check_files(const Checkpoint& source, const Corpus& corpus, Effort effort, TargetFiles& files,
-                 std::vector<QuantizedFile>& results) {
-  std::deque<Checkpoint> reopened;
-  std::vector<const Checkpoint*> outputs;
-  for (const TargetFiles::File& file : files.files()) {
-    outputs.push_back(&reopened.emplace_back(open_checkpoint({file.writer.path().string()})));
+  void check_files() {
+    std::deque<Checkpoint> reopened;
+    std::vector<const Checkpoint*> models;
+    for (const GgufWriter& writer : writers_) {
+      models.push_back(&reopened.emplace_back(open_checkpoint({writer.path().string()})));
+    }
+    const std::vector<Verdict> verdicts = check_outputs(models, source_, *corpus_, asked_.effort);
+    for (std::size_t i = 0; i < verdicts.size(); ++i) result_.files[i].verdict = verdicts[i];
   }
-  const std::vector<Verdict> verdicts = check_outputs(outputs, source, corpus, effort);
-  for (std::size_t i = 0; i < results.size(); ++i) results[i].verdict = verdicts[i];
-}
 
-QuantizedFile summarize(const Plan& plan, fs::path path) {
-  QuantizedFile file{std::string(plan.preset->name),
-                     std::move(path),
-                     gguf_size(plan.metadata, plan.tensors),
-                     {},
-                     {},
-                     {}};
-  for (const TensorInfo& tensor : plan.tensors) {
-    file.total.add(tensor);
-    file.by_type[std::string(tensor.format->name)].add(tensor);
-  }
-  return file;
-}
+  const QuantizeOptions& options_;
+  Approach asked_;
+  GivenImportance given_;
+  Checkpoint source_;
+  std::optional<Corpus> corpus_;
+  std::optional<Approach> calibration_;  // That of the jobs that calibrate, which all agree.
+  bool checks_ = false;
+  std::vector<fs::path> paths_;
+  std::deque<StagedOutput> outputs_;
+  std::vector<Job> jobs_;
+  std::deque<GgufWriter> writers_;
+  QuantizeResult result_;
+};
 
 }  // namespace
 
 QuantizeResult quantize(const QuantizeOptions& options) {
   const Stopwatch clock;
-  Approach approach = choose_approach(options);
-  const std::vector<const Preset*> presets = find_presets(options.targets);
-  const Checkpoint source = open_checkpoint(options.model);
-  const GivenImportance given(options.imatrix, source);
-
-  QuantizeResult result;
-  TargetFiles files(source);
-  for (const Preset* preset : presets) {
-    Plan plan = make_plan(source, *preset, options.tensor_types, approach.method != Method::kRtn);
-    const fs::path path = output_path(options, source, *preset);
-    result.files.push_back(summarize(plan, path));
-    if (!options.dry_run) files.add(std::move(plan), path, options.replace, options.split_size);
-  }
-  result.method = describe(approach.method);
-  if (options.dry_run) return result;
-
-  bool rounds = false;
-  for (std::size_t i = 0; i < source.tensors.size(); ++i)
-    rounds = rounds || files.needs_rounding(i);
-  if (!rounds) {
-    approach.calibrates = false;
-    result.method = "conversion";
-  }
-  if (approach.calibrates && !can_run(source)) {
-    fail(
-        "{}: bitmill cannot run the architecture '{}', so it cannot calibrate; use --imatrix FILE "
-        "or --effort none",
-        source.origin, source.metadata.text("general.architecture").value_or(""));
-  }
-  const bool checks = options.check && can_run(source);
-  if (options.check && !checks)
-    notice("The result is not checked: bitmill cannot run this architecture.");
-  std::optional<Corpus> corpus;
-  if (approach.calibrates || checks) corpus.emplace(source, options.calibration.context);
-
-  if (approach.calibrates) {
-    const std::vector<Text> texts =
-        calibration_texts(source, *corpus, options.calibration, approach.effort);
-    result.calibration_tokens = token_count(texts);
-    write_calibrated(source, texts, approach, given, files);
-  }
-  write_the_rest(source, given, files);
-  if (checks) check_files(source, *corpus, approach.effort, files, result.files);
-
-  for (std::size_t i = 0; i < result.files.size(); ++i) {
-    QuantizedFile& summary = result.files[i];
-    TargetFiles::File& file = files.files()[i];
-    const bool sound = !summary.verdict || summary.verdict->fault.empty();
-    summary.bytes = file.writer.bytes();
-    summary.path = sound ? file.output.commit() : file.output.reject();
-  }
+  Run run(options);
+  QuantizeResult result = options.dry_run ? run.foresee() : run.carry_out();
   result.seconds = clock.seconds();
   return result;
 }

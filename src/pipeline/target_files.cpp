@@ -4,48 +4,38 @@
 #include <limits>
 #include <map>
 
+#include "pipeline/plan.h"
 #include "pipeline/quantized_copy.h"
 
 namespace bitmill {
 
-TargetFiles::File::File(Plan plan, const std::filesystem::path& path, bool replace,
-                        Index split_size)
-    : plan(std::move(plan)),
-      output(path, replace),
-      writer(output, this->plan.metadata, this->plan.tensors, split_size) {}
-
-void TargetFiles::add(Plan plan, const std::filesystem::path& path, bool replace,
-                      Index split_size) {
-  files_.emplace_back(std::move(plan), path, replace, split_size);
-}
-
-bool TargetFiles::needs_rounding(std::size_t tensor, const File& file) const {
-  const Format* format = file.plan.tensors[tensor].format;
-  return !format->is_float() && format != source_.tensors[tensor].format;
-}
-
-bool TargetFiles::needs_rounding(std::size_t tensor) const {
-  return std::any_of(files_.begin(), files_.end(),
-                     [&](const File& file) { return needs_rounding(tensor, file); });
+std::set<Index> TargetFiles::tiles(std::size_t tensor) const {
+  std::set<Index> tiles;
+  for (const TensorWriter* writer : writers_) {
+    const TensorInfo& target = writer->tensors()[tensor];
+    if (is_rounded(source_.tensors[tensor], target))
+      tiles.insert(make_grid(*target.format)->tile());
+  }
+  return tiles;
 }
 
 void TargetFiles::write(std::size_t tensor, std::span<const Rounding* const> roundings) {
   struct Destination {
     std::unique_ptr<Grid> grid;
-    std::vector<const GgufWriter*> writers;
+    std::vector<const TensorWriter*> writers;
   };
   const Tensor& source = source_.tensors[tensor];
   std::map<const Format*, Destination> destinations;
   float limit = std::numeric_limits<float>::max();
-  for (const File& file : files_) {
-    if (!needs_rounding(tensor, file)) {
-      copy_tensor(source, file.writer, tensor);
+  for (const TensorWriter* writer : writers_) {
+    if (!is_rounded(source, writer->tensors()[tensor])) {
+      copy_tensor(source, *writer, tensor);
       continue;
     }
-    const Format* format = file.plan.tensors[tensor].format;
+    const Format* format = writer->tensors()[tensor].format;
     Destination& destination = destinations[format];
     if (!destination.grid) destination.grid = make_grid(*format);
-    destination.writers.push_back(&file.writer);
+    destination.writers.push_back(writer);
     limit = std::min(limit, format->largest_value());
   }
   written_[tensor] = true;
@@ -59,7 +49,7 @@ void TargetFiles::write(std::size_t tensor, std::span<const Rounding* const> rou
         const Index size = values.rows * format->bytes_for(values.cols);
         const std::span bytes(buffer.at_least(size), size);
         roundings[matrix]->quantize(*destination.grid, values, bytes.data());
-        for (const GgufWriter* writer : destination.writers)
+        for (const TensorWriter* writer : destination.writers)
           writer->write_rows(tensor, first, bytes);
       }
     });

@@ -1,49 +1,38 @@
 #pragma once
 
-#include <deque>
-#include <filesystem>
+#include <set>
 #include <span>
 #include <vector>
 
-#include "base/output.h"
-#include "containers/gguf.h"
+#include "containers/tensor_writer.h"
 #include "methods/rounding.h"
-#include "pipeline/plan.h"
+#include "model/checkpoint.h"
 
 namespace bitmill {
 
-// The files that one run writes from one source. Each tensor is read once for all of them.
+// Files that are written from one source by one method. Each tensor is read once for all of them,
+// and rounded once for those that give it the same type.
 class TargetFiles {
  public:
-  struct File {
-    File(Plan plan, const std::filesystem::path& path, bool replace, Index split_size);
-
-    Plan plan;
-    StagedOutput output;
-    GgufWriter writer;
-  };
-
-  // The source must outlive this.
+  // The source, and each writer, must outlive this.
   explicit TargetFiles(const Checkpoint& source)
       : source_(source), written_(source.tensors.size()) {}
 
-  // Lays the file out at once, so that a name in use or a full disk stops the run early.
-  void add(Plan plan, const std::filesystem::path& path, bool replace, Index split_size);
-  std::deque<File>& files() { return files_; }
+  // Its tensors are the source's, in the same order.
+  void add(const TensorWriter& writer) { writers_.push_back(&writer); }
+  bool empty() const { return writers_.empty(); }
 
   bool is_written(std::size_t tensor) const { return written_[tensor]; }
-  // Whether some file wants this tensor in a block format that it is not in already.
-  bool needs_rounding(std::size_t tensor) const;
+  // Those of the grids that a tensor is to be rounded on.
+  std::set<Index> tiles(std::size_t tensor) const;
 
   // Writes a tensor to every file. It may be several matrices, one for each expert; `roundings`
   // has a method for each of them, or one for all.
   void write(std::size_t tensor, std::span<const Rounding* const> roundings);
 
  private:
-  bool needs_rounding(std::size_t tensor, const File& file) const;
-
   const Checkpoint& source_;
-  std::deque<File> files_;
+  std::vector<const TensorWriter*> writers_;
   std::vector<bool> written_;
 };
 

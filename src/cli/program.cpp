@@ -1,0 +1,408 @@
+#include "cli/program.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <random>
+
+#include "base/parallel.h"
+#include "cli/commands.h"
+#include "cli/lists.h"
+#include "cli/llama/tools.h"
+#include "cli/terminal.h"
+#include "text/text_file.h"
+
+namespace bitmill::cli {
+namespace {
+
+constexpr Index kLargestCount = Index{1} << 30;
+
+CLI::Validator at_least(Index lowest) { return CLI::Range(lowest, kLargestCount).description(""); }
+
+// An option that takes one of some names, in any letter case.
+template <class Value, class Target>
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, Target& target,
+                        const std::vector<std::pair<std::string, Value>>& choices,
+                        const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& choice : choices) names.push_back(choice.first);
+  const auto store = [&target, choices](const std::string& name) {
+    for (const auto& choice : choices) {
+      if (choice.first == name) target = choice.second;
+    }
+  };
+  return command.add_option_function<std::string>(flag, store, help)
+      ->transform(CLI::IsMember(names, CLI::ignore_case).description(""))
+      ->type_name(fmt::format("{}", fmt::join(names, "|")));
+}
+
+// The command line: every command's options, and what runs once they are parsed.
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", "bitmill " BITMILL_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(32);
+    app_.footer(
+        "MODEL is a name on the Hugging Face hub, a folder of safetensors, or a GGUF file.\n"
+        "Example: bitmill quantize HuggingFaceTB/SmolLM2-1.7B-Instruct --to Q3_K_M");
+    add_quantize();
+    add_convert();
+    add_eval();
+    add_run();
+    add_bench();
+    add_inspect();
+    add_imatrix();
+    add_tokenize();
+    for (CLI::App* command : app_.get_subcommands({})) add_shared_options(*command);
+    // Only to be listed: they have parsers of their own, and never get here.
+    for (const llama::Tool& tool : llama::kTools) {
+      app_.add_subcommand(tool.name, tool.summary)->group("For scripts that use llama.cpp");
+    }
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    if (app_.get_subcommands().empty() || !actions_.contains(app_.get_subcommands()[0])) {
+      fmt::print(stderr, "{}", app_.help());
+      return 2;
+    }
+    if (wants_cuda_) fail("--device cuda: this version of bitmill runs on the CPU only");
+    set_thread_count(threads_);
+    if (!chat_template_file_.empty()) {
+      model_.overrides.push_back("tokenizer.chat_template=str:" +
+                                 read_text_file(chat_template_file_));
+    }
+    const Terminal terminal;
+    return actions_.at(app_.get_subcommands()[0])(json_ ? Style::kJson : Style::kText);
+  }
+
+ private:
+  CLI::App& add_command(const std::string& name, const std::string& help,
+                        std::function<int(Style)> action) {
+    CLI::App* command = app_.add_subcommand(name, help);
+    command->footer(
+        "MODEL is a name on the Hugging Face hub, a folder of safetensors, or a GGUF file.");
+    actions_[command] = std::move(action);
+    if (name != "eval") command->add_option("MODEL", model_.model)->required()->type_name("");
+    return *command;
+  }
+
+  // For a job whose options begin with the model.
+  template <class Options>
+  std::function<int(Style)> with_model(int (*command)(const Options&, Style), Options& options) {
+    return [this, command, &options](Style style) {
+      options.model = model_;
+      return command(options, style);
+    };
+  }
+
+  void add_shared_options(CLI::App& command) {
+    const std::string group = "Every command";
+    command
+        .add_option("-t,--threads", threads_,
+                    "Threads to use; the default is one for each processor")
+        ->check(CLI::Range(1, kMostThreads).description(""))
+        ->type_name("N")
+        ->group(group);
+    add_choice<bool>(command, "--device", wants_cuda_, {{"cpu", false}, {"cuda", true}},
+                     "Where to run; only cpu so far")
+        ->group(group);
+    command
+        .add_option("--revision", model_.revision, "Branch, tag or commit of a model on the hub")
+        ->type_name("REV")
+        ->group(group);
+    command
+        .add_option("--override-kv", model_.overrides,
+                    "Set a metadata key; TYPE is int, float, bool or str")
+        ->type_name("KEY=TYPE:VALUE")
+        ->allow_extra_args(false)
+        ->group(group);
+    command.add_flag("--json", json_, "Print the result as one JSON document")->group(group);
+  }
+
+  void add_template_option(CLI::App& command) {
+    command
+        .add_option("--chat-template", chat_template_file_,
+                    "A Jinja template to use in place of the model's")
+        ->type_name("FILE");
+  }
+
+  static void add_calibration_options(CLI::App& command, CalibrationOptions& options) {
+    command
+        .add_option("--calibration", options.files,
+                    "Your own UTF-8 text, in place of the built-in one; may be repeated")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    command
+        .add_option("--tokens", options.tokens,
+                    "The most tokens to calibrate on; 16384 for importance, 65536 by default")
+        ->check(at_least(1))
+        ->type_name("N");
+    command.add_option("--ctx", options.context, "The length of each calibration text (512)")
+        ->check(at_least(8))
+        ->type_name("N");
+  }
+
+  static void add_output_options(CLI::App& command, Index& split_size, bool& replace) {
+    command
+        .add_option("--split-size", split_size,
+                    "Write a GGUF in parts of at most this size, such as 48GB")
+        ->transform(CLI::AsSizeValue(true).description(""))
+        ->type_name("SIZE");
+    command.add_flag("--force", replace, "Replace an existing output");
+  }
+
+  void add_quantize() {
+    QuantizeOptions& options = quantize_;
+    CLI::App& command = add_command("quantize", "Make a smaller model, and say what it lost",
+                                    with_model(quantize_command, options));
+    std::string targets;
+    for (std::size_t i = 0; i < all_presets().size(); ++i)
+      targets += fmt::format("{}{}", i % 9 == 0 ? "\n" : " ", all_presets()[i].name);
+    command
+        .add_option("-o,--output", options.output,
+                    "The file to write (NAME-TARGET.gguf); a folder for several targets")
+        ->type_name("OUT");
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--to",
+            [&options](const std::vector<std::string>& lists) {
+              options.targets = with_context(
+                  "--to", [&] { return split_list(fmt::format("{}", fmt::join(lists, ","))); });
+            },
+            "One target (Q4_K_M), or several with commas between.\nCOPY keeps every type; the "
+            "others are:" +
+                targets)
+        ->allow_extra_args(false)
+        ->type_name("TARGET");
+    add_choice<Effort>(command, "--effort", options.effort,
+                       {{"none", Effort::kNone},
+                        {"fast", Effort::kFast},
+                        {"default", Effort::kDefault},
+                        {"best", Effort::kBest}},
+                       "none: no calibration. fast: importance alone.\ndefault: error feedback. "
+                       "best: the same on more text");
+    add_choice<Method>(command, "--method", options.method,
+                       {{"auto", Method::kAuto},
+                        {"rtn", Method::kRtn},
+                        {"imatrix", Method::kImatrix},
+                        {"gptq", Method::kGptq}},
+                       "A published method by name; auto is our best for the effort");
+    add_calibration_options(command, options.calibration);
+    command
+        .add_option("--imatrix", options.imatrix,
+                    "Importance from llama-imatrix or bitmill imatrix; implies --effort fast")
+        ->type_name("FILE");
+    add_choice<bool>(command, "--mix", stock_mix_, {{"auto", false}, {"stock", true}},
+                     "How tensors get their types; both are llama.cpp's mix so far");
+    command
+        .add_option("--tensor-type", options.mix.tensor_types,
+                    "Give the tensors whose names match a regular expression this type")
+        ->type_name("PATTERN=TYPE")
+        ->allow_extra_args(false);
+    add_template_option(command);
+    command.add_flag("--dry-run", options.dry_run,
+                     "Show the plan, size, time and memory, and write nothing");
+    command.add_flag_callback(
+        "--no-check", [&options] { options.check = false; },
+        "Do not measure the result against the original");
+    add_output_options(command, options.split_size, options.replace);
+  }
+
+  void add_convert() {
+    CLI::App& command = add_command("convert", "Change the container and keep the values",
+                                    with_model(convert_command, convert_));
+    command
+        .add_option("-o,--output", convert_.output,
+                    "GGUF if it ends in .gguf, else a Hugging Face folder")
+        ->required()
+        ->type_name("OUT");
+    command.add_option("--to", convert_.target, "The type to store")
+        ->required()
+        ->type_name("BF16|F16|F32");
+    add_template_option(command);
+    add_output_options(command, convert_.split_size, convert_.replace);
+  }
+
+  void add_eval() {
+    CLI::App& command =
+        add_command("eval", "Measure perplexity, and KL from the original", [this](Style style) {
+          for (const std::string& name : evaluated_)
+            evaluate_.models.push_back({name, model_.revision, model_.overrides});
+          if (!model_.model.empty()) evaluate_.original = model_;
+          if (text_file_) evaluate_.text = text_of_file(*text_file_, read_text_file(*text_file_));
+          return eval_command(evaluate_, most_kl_, style);
+        });
+    command.add_option("MODEL", evaluated_)->required()->type_name("");
+    auto* against = command.add_option("--against", model_.model, "The model to compare with")
+                        ->type_name("ORIGINAL");
+    command
+        .add_option("--text", text_file_,
+                    "UTF-8 text, cut and scored as by llama-perplexity; else a short built-in one")
+        ->type_name("FILE");
+    command.add_option("--ctx", evaluate_.chunking.context, "The length of a chunk (512)")
+        ->check(at_least(4))
+        ->type_name("N");
+    command.add_option("--chunks", evaluate_.chunking.most, "The most chunks to score (all)")
+        ->check(at_least(1))
+        ->type_name("N");
+    command.add_option("--max-kl", most_kl_, "Exit with an error if a model's KL is higher")
+        ->needs(against)
+        ->type_name("X");
+  }
+
+  void add_run() {
+    CLI::App& command = add_command("run", "Answer a prompt, or chat if there is none",
+                                    with_model(run_command, run_));
+    auto* prompt =
+        command.add_option("-p,--prompt", run_.prompt, "What to answer")->type_name("PROMPT");
+    command.add_option("-f,--file", run_.prompt_file, "The prompt, from a file")
+        ->excludes(prompt)
+        ->type_name("FILE");
+    auto* system =
+        command.add_option("--system", run_.system, "The system message")->type_name("TEXT");
+    command.add_flag("--raw", run_.raw, "Continue the prompt as it is, without the chat template")
+        ->excludes(system);
+    add_template_option(command);
+    GenerateOptions& options = run_.generation;
+    command.add_option("-n,--max-tokens", options.most_tokens, "The longest reply")
+        ->check(at_least(1))
+        ->type_name("N");
+    command
+        .add_option("-c,--ctx", options.context, "The longest conversation (the model's own limit)")
+        ->check(at_least(2))
+        ->type_name("N");
+    command.add_option("--stop", options.stop_texts, "End a reply at this text; may be repeated")
+        ->allow_extra_args(false)
+        ->type_name("TEXT");
+    SamplingOptions& sampling = options.sampling;
+    sampling.seed = std::random_device()();
+    const auto between = [](double low, double high) {
+      return CLI::Range(low, high).description("");
+    };
+    command
+        .add_option("--temperature,--temp", sampling.temperature,
+                    "0 always takes the likeliest token (0.8)")
+        ->check(between(0, 100))
+        ->type_name("X");
+    command.add_option("--top-k", sampling.top_k, "Keep this many tokens; 0 for all (40)")
+        ->check(at_least(0))
+        ->type_name("N");
+    command.add_option("--top-p", sampling.top_p, "Keep this share of the probability (0.95)")
+        ->check(between(0, 1))
+        ->type_name("X");
+    command
+        .add_option("--min-p", sampling.min_p,
+                    "Drop tokens this much less likely than the first (0.05)")
+        ->check(between(0, 1))
+        ->type_name("X");
+    command
+        .add_option("--repeat-penalty", sampling.repeat_penalty,
+                    "Above 1, discourage recent tokens (1)")
+        ->check(between(0.01, 100))
+        ->type_name("X");
+    command
+        .add_option("--repeat-last-n", sampling.repeat_window,
+                    "How many tokens count as recent (64)")
+        ->check(at_least(0))
+        ->type_name("N");
+    command.add_option("--seed", sampling.seed, "For the same reply every time (random)")
+        ->type_name("N");
+  }
+
+  void add_bench() {
+    CLI::App& command =
+        add_command("bench", "Time prompts and generation, beside this machine's limits",
+                    [this](Style style) { return bench_command(model_, speed_, style); });
+    command.add_option("-p,--n-prompt", speed_.prompts, "Prompt lengths; 0 for none (512)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(at_least(0))
+        ->type_name("N,...");
+    command.add_option("-n,--n-gen", speed_.generations, "Tokens to generate; 0 for none (64)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(at_least(0))
+        ->type_name("N,...");
+    command.add_option("-d,--depth", speed_.depth, "Tokens already in the context (0)")
+        ->check(at_least(0))
+        ->type_name("N");
+    command.add_option("-r,--repetitions", speed_.repetitions, "Runs of each test (5)")
+        ->check(at_least(1))
+        ->type_name("N");
+  }
+
+  void add_inspect() {
+    add_command("inspect", "Show a model's metadata and types, and check that it is sound",
+                with_model(inspect_command, inspect_))
+        .add_flag("--tensors", inspect_.tensors, "List every tensor");
+  }
+
+  void add_imatrix() {
+    CLI::App& command =
+        add_command("imatrix", "Write an importance matrix for bitmill or llama-quantize",
+                    with_model(imatrix_command, imatrix_));
+    command
+        .add_option("-o,--output", imatrix_.output,
+                    "In the GGUF form if it ends in .gguf, else the legacy one")
+        ->required()
+        ->type_name("OUT");
+    add_calibration_options(command, imatrix_.calibration);
+    command
+        .add_option("--merge", imatrix_.merged,
+                    "Add this imatrix in; without --calibration, only merge")
+        ->allow_extra_args(false)
+        ->type_name("FILE");
+    command.add_flag("--force", imatrix_.replace, "Replace an existing output");
+  }
+
+  void add_tokenize() {
+    CLI::App& command = add_command("tokenize", "Print the token ids of a text",
+                                    with_model(tokenize_command, tokenize_));
+    auto* text =
+        command.add_option("TEXT", tokenize_.text, "The text; else it is read from standard input")
+            ->type_name("");
+    auto* file = command.add_option("--file", tokenize_.file, "The text, from a file")
+                     ->excludes(text)
+                     ->type_name("FILE");
+    command
+        .add_option("--chat", tokenize_.chat_file,
+                    "A JSON list of messages, to go through the chat template")
+        ->excludes(text)
+        ->excludes(file)
+        ->type_name("FILE");
+    add_template_option(command);
+  }
+
+  CLI::App app_{"Quantizes language models, measures what they lost, and runs them.", "bitmill"};
+  std::map<const CLI::App*, std::function<int(Style)>> actions_;
+  ModelLocation model_;
+  std::string chat_template_file_;
+  int threads_ = 0;
+  bool wants_cuda_ = false;
+  bool json_ = false;
+  bool stock_mix_ = false;
+  QuantizeOptions quantize_;
+  ConvertOptions convert_;
+  EvaluateOptions evaluate_;
+  std::vector<std::string> evaluated_;
+  std::optional<std::string> text_file_;
+  std::optional<double> most_kl_;
+  RunOptions run_;
+  SpeedOptions speed_;
+  InspectOptions inspect_;
+  ImatrixOptions imatrix_;
+  TokenizeOptions tokenize_;
+};
+
+}  // namespace
+
+int run_program(int argc, char** argv) { return Program().run(argc, argv); }
+
+}  // namespace bitmill::cli

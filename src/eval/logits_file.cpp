@@ -1,0 +1,132 @@
+#include "eval/logits_file.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/parallel.h"
+#include "containers/bytes.h"
+#include "eval/chunks.h"
+
+namespace bitmill {
+namespace {
+
+constexpr std::string_view kMagic = "_logits_";
+// The codes span this much below the likeliest token, and a KL leaves out what is less likely than
+// exp(-kDepth): the many codes of zero would otherwise add up to a probability that is not there.
+constexpr float kDepth = 16;
+// So unlikely as to add nothing, and finite, so that no product is NaN.
+constexpr float kLeftOut = -80;
+
+using Code = std::uint16_t;
+
+// Before each position's codes. A log-probability is minimum + scale * code.
+struct Range {
+  float scale;
+  float minimum;
+};
+
+Index row_bytes(Index vocabulary) {
+  return Index{sizeof(Range)} + round_up(vocabulary, 2) * Index{sizeof(Code)};
+}
+
+void encode_row(std::span<const float> values, float top, std::byte* row) {
+  const float minimum = std::max(*std::min_element(values.begin(), values.end()), top - kDepth);
+  const Range range{(top - minimum) / UINT16_MAX, minimum};
+  write_as(row, range);
+  row += sizeof range;
+  const float inverse = range.scale > 0 ? 1 / range.scale : 0;
+  for (const float value : values) {
+    const float code =
+        value > minimum ? std::min<float>((value - minimum) * inverse, UINT16_MAX) : 0;
+    write_as(row, static_cast<Code>(std::lrint(code)));
+    row += sizeof(Code);
+  }
+  if (values.size() % 2 != 0) write_as(row, Code{0});
+}
+
+void decode_row(const std::byte* row, std::span<float> values) {
+  const auto range = read_as<Range>(row);
+  row += sizeof range;
+  for (float& value : values) {
+    value = range.minimum + range.scale * static_cast<float>(read_as<Code>(row));
+    row += sizeof(Code);
+  }
+}
+
+}  // namespace
+
+LogitsReader::LogitsReader(const std::filesystem::path& path) : file_(path) {
+  with_context(path.string(), [&] { read_header(); });
+}
+
+void LogitsReader::read_header() {
+  refuse_lfs_pointer(as_text(file_.bytes()));
+  if (!as_text(file_.bytes()).starts_with(kMagic)) {
+    fail("not a KL base file; llama-perplexity writes one with --kl-divergence-base alone");
+  }
+  ByteReader reader(file_.bytes(), INT64_MAX);
+  reader.take(kMagic.size());
+  const Index context = reader.next<std::int32_t>();
+  vocabulary_ = reader.next<std::int32_t>();
+  const Index count = reader.next<std::int32_t>();
+  if (scored_in_chunk(context) < 1 || vocabulary_ < 1 || count < 1) {
+    fail("damaged: it claims {} chunks of {} tokens, and a vocabulary of {}", count, context,
+         vocabulary_);
+  }
+  reader.expect(count * context, sizeof(Token));
+  offset_ = reader.position() + count * context * Index{sizeof(Token)};
+  const Index whole_chunks =
+      (std::ssize(file_.bytes()) - offset_) / row_bytes(vocabulary_) / scored_in_chunk(context);
+  if (whole_chunks < count) fail("truncated: it holds {} of its {} chunks", whole_chunks, count);
+  chunks_.assign(count, Text(context));
+  for (Text& chunk : chunks_) {
+    for (Token& token : chunk) {
+      token = reader.next<Token>();
+      if (token < 0 || token >= vocabulary_) fail("damaged: {} is not a token", token);
+    }
+  }
+}
+
+void LogitsReader::predict(std::span<const Token> next, Predictions& predictions) {
+  const Index count = std::ssize(next);
+  const auto rows = file_.bytes().subspan(offset_, count * row_bytes(vocabulary_));
+  offset_ += std::ssize(rows);
+  predictions.reshape(count, vocabulary_);
+  parallel_for(count, [&](Index i) {
+    const std::span<float> values = predictions.log_probabilities.view().row(i);
+    decode_row(&rows[i * row_bytes(vocabulary_)], values);
+    predictions.likeliest[i] = std::max_element(values.begin(), values.end()) - values.begin();
+    predictions.losses[i] = -values[next[i]];
+    for (float& value : values) value = value <= -kDepth ? kLeftOut : value;
+  });
+  file_.release(rows);
+}
+
+LogitsWriter::LogitsWriter(const std::filesystem::path& path, Predictor& source, Index vocabulary,
+                           std::span<const Text> chunks)
+    : file_(path), source_(source) {
+  const Index context = std::ssize(chunks.front());
+  std::string header(kMagic);
+  for (const Index size : {context, vocabulary, std::ssize(chunks)}) {
+    append_bytes(header, static_cast<std::int32_t>(size));
+  }
+  for (const Text& chunk : chunks) header += as_text(std::as_bytes(std::span(chunk)));
+  offset_ = std::ssize(header);
+  file_.reserve(offset_ + std::ssize(chunks) * scored_in_chunk(context) * row_bytes(vocabulary));
+  file_.write_at(0, std::as_bytes(std::span(header)));
+}
+
+void LogitsWriter::predict(std::span<const Token> next, Predictions& predictions) {
+  source_.predict(next, predictions);
+  const ConstMatrixView values = predictions.log_probabilities.view();
+  const Index size = row_bytes(values.cols);
+  parallel_for(values.rows, [&](Index i) {
+    thread_local Buffer<std::byte> buffer;
+    const std::span row(buffer.at_least(size), size);
+    encode_row(values.row(i), values[i][predictions.likeliest[i]], row.data());
+    file_.write_at(offset_ + i * size, row);
+  });
+  offset_ += values.rows * size;
+}
+
+}  // namespace bitmill

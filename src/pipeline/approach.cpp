@@ -1,0 +1,161 @@
+#include "pipeline/approach.h"
+
+#include "base/error.h"
+#include "model/overrides.h"
+
+namespace bitmill {
+namespace {
+
+// A dry run goes on, so that the size of a file can be known before the means to make it are there.
+void refuse(const QuantizeOptions& options, const std::string& reason) {
+  if (!options.dry_run) throw Error(reason);
+  notice("Without --dry-run this would be refused. " + reason);
+}
+
+std::string cannot_run(const Checkpoint& source) {
+  return fmt::format(
+      "{}: bitmill cannot run this model (architecture '{}'), so it cannot calibrate",
+      source.origin, source.metadata.text("general.architecture").value_or(""));
+}
+
+// Whether this tensor would be noise without importance, and there is a way to get it some.
+bool needs_importance(const Checkpoint& source, const Plan& plan, const TensorInfo& tensor) {
+  if (!tensor.format->needs_importance() &&
+      !(plan.preset->name == "Q2_K_S" && tensor.format->name == "Q2_K")) {
+    return false;
+  }
+  // A table that is only looked up has no input, and llama-imatrix does not record a head's.
+  const bool is_table = tensor.name.ends_with("token_embd.weight");
+  if (!is_table && tensor.name != "output.weight") return true;
+  return can_run(source) && head_tensor(source).name == tensor.name;
+}
+
+std::set<std::string> tensors_lacking_importance(const Checkpoint& source, const Plan& plan,
+                                                 const GivenImportance& given) {
+  std::set<std::string> names;
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    const TensorInfo& tensor = plan.tensors[i];
+    if (is_rounded(source.tensors[i], tensor) && !given.has(tensor.name) &&
+        needs_importance(source, plan, tensor)) {
+      names.insert(tensor.name);
+    }
+  }
+  return names;
+}
+
+void supply_importance(Job& job, const Checkpoint& source, const QuantizeOptions& options,
+                       const GivenImportance& given) {
+  std::set<std::string> lacking = tensors_lacking_importance(source, job.plan, given);
+  if (lacking.empty()) return;
+  const std::string need = fmt::format("{} needs importance for {} tensors, such as {}",
+                                       job.plan.preset->name, lacking.size(), *lacking.begin());
+  if (options.method == Method::kRtn) {
+    return notice(need + ", and --method rtn gives none: expect a poor model.");
+  }
+  if (!can_run(source)) {
+    return refuse(options,
+                  fmt::format("{}, and {}; give an --imatrix from llama-imatrix that has it",
+                              cannot_run(source), need));
+  }
+  notice(need + ", so bitmill calibrates.");
+  job.approach = {Effort::kFast, Method::kImatrix, true};
+  if (given.empty()) {
+    job.plan = make_plan(source, *job.plan.preset, options.mix, true);
+  } else {
+    job.gaps = std::move(lacking);
+  }
+}
+
+void review_plan(const Checkpoint& source, const Plan& plan, const QuantizeOptions& options) {
+  for (const std::string& rule : plan.unmatched_rules) {
+    const std::string message = fmt::format(
+        "--tensor-type {}: matches no tensor of {} that can be quantized", rule, source.origin);
+    if (!options.allow_unmatched_rules) throw Error(message);
+    notice(message);
+  }
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    const Tensor& tensor = source.tensors[i];
+    if (tensor.format->is_float() || tensor.format == plan.tensors[i].format) continue;
+    const std::string fact = fmt::format("{}: is quantized already ({} is {})", source.origin,
+                                         tensor.name, tensor.format->name);
+    if (!options.allow_requantizing) {
+      return refuse(options, fact + "; use the 16-bit original, or --allow-requantize");
+    }
+    if (is_rounded(tensor, plan.tensors[i])) {
+      return notice(fmt::format("{}, so {} loses more than it would from the 16-bit original.",
+                                fact, plan.preset->name));
+    }
+  }
+}
+
+void record_importance(Job& job, const Checkpoint& source, const QuantizeOptions& options,
+                       const GivenImportance& given) {
+  bool changes = false;
+  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
+    changes = changes || job.plan.tensors[i].format != source.tensors[i].format;
+  }
+  if (!changes) return;
+  Metadata& metadata = job.plan.metadata;
+  // The source's keys tell of a rounding that is about to be replaced.
+  for (const Metadata::Entry& entry : source.metadata.entries()) {
+    if (entry.first.starts_with(kImatrixKeys)) metadata.erase(entry.first);
+  }
+  if (job.rounds && !given.empty()) {
+    given.record_in(metadata);
+  } else if (job.approach.calibrates) {
+    metadata.set(std::string(kImatrixKeys) + "dataset", dataset_names(options.calibration)[0]);
+  }
+}
+
+}  // namespace
+
+Approach choose_approach(const QuantizeOptions& options) {
+  const bool has_imatrix = !options.imatrix.empty();
+  const bool has_text = !options.calibration.files.empty();
+  Method method = options.method;
+  const bool importance_suffices = has_imatrix && !has_text && method != Method::kGptq;
+  const Effort effort =
+      options.effort.value_or(importance_suffices ? Effort::kFast : Effort::kDefault);
+  if (method == Method::kAuto && effort < Effort::kDefault) {
+    method = effort == Effort::kFast || has_imatrix ? Method::kImatrix : Method::kRtn;
+  }
+  const bool calibrates = method != Method::kRtn && !(method == Method::kImatrix && has_imatrix);
+  if (calibrates && effort == Effort::kNone) {
+    fail("this --method has to calibrate, which --effort none rules out");
+  }
+  if (has_imatrix && method == Method::kRtn) fail("--method rtn has no use for --imatrix");
+  if (has_text && options.method == Method::kRtn) fail("--method rtn has no use for --calibration");
+  // Importance settles on far less text than a Hessian does.
+  const bool brief = method == Method::kImatrix && !options.effort;
+  return {brief ? Effort::kFast : effort, method, calibrates};
+}
+
+std::string Job::method_name() const {
+  if (!rounds) return "conversion";
+  if (approach.method == Method::kRtn) return "plain rounding";
+  return approach.feeds_back() ? "error feedback" : "importance-weighted rounding";
+}
+
+Job make_job(const Checkpoint& source, const Preset& preset, const QuantizeOptions& options,
+             const Approach& asked, const GivenImportance& given) {
+  const bool has_importance = asked.calibrates || !given.empty();
+  Job job{make_plan(source, preset, options.mix, has_importance), asked, false};
+  if (!has_importance) job.approach.method = Method::kRtn;
+  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
+    job.rounds = job.rounds || is_rounded(source.tensors[i], job.plan.tensors[i]);
+  }
+  review_plan(source, job.plan, options);
+  if (!job.rounds) {
+    job.approach = {asked.effort, Method::kRtn, false};
+  } else if (!asked.calibrates) {
+    supply_importance(job, source, options, given);
+  } else if (!can_run(source)) {
+    fail("{}; use --effort none, or --effort fast with --imatrix FILE", cannot_run(source));
+  }
+  record_importance(job, source, options, given);
+  // Again, because the user has the last word on the keys that have just been set.
+  apply_overrides(parse_overrides(options.model.overrides), job.plan.metadata);
+  return job;
+}
+
+}  // namespace bitmill

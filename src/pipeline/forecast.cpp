@@ -1,0 +1,218 @@
+#include "pipeline/forecast.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/parallel.h"
+#include "eval/compare.h"
+#include "formats/grid.h"
+#include "model/engine.h"
+#include "model/export.h"
+#include "pipeline/continuations.h"
+#include "pipeline/quantized_copy.h"
+#include "pipeline/rates.h"
+
+namespace bitmill {
+namespace {
+
+constexpr double kFloatBytes = sizeof(float);
+
+double real(Index count) { return static_cast<double>(count); }
+
+// One stage of the run. Stages follow each other, so their seconds add up and their bytes do not.
+struct Cost {
+  double seconds = 0;
+  double bytes = 0;
+};
+
+double resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return 1024 * real(usage.ru_maxrss);
+}
+
+// Reading every tensor, and rounding it once for each type that it is to have.
+Cost rounding_cost(const Checkpoint& source, std::span<const Job> jobs, Rates& rates) {
+  Cost cost;
+  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
+    const Tensor& tensor = source.tensors[i];
+    const double weights = real(tensor.elements());
+    cost.seconds += weights * rates.seconds_per_weight(float_format(Storage::kF32), 0, false);
+    std::set<std::pair<const Format*, bool>> done;
+    for (const Job& job : jobs) {
+      const TensorInfo& target = job.plan.tensors[i];
+      cost.seconds += real(target.bytes()) / rates.bytes_written();
+      if (target.format == tensor.format ||
+          !done.emplace(target.format, job.approach.calibrates).second) {
+        continue;
+      }
+      const bool feeds_back = job.approach.feeds_back() &&
+                              (role_of(tensor.name).layer >= 0 || &tensor == &head_tensor(source));
+      cost.seconds += weights * rates.seconds_per_weight(*target.format, tensor.cols(), feeds_back);
+    }
+    // Each thread has a slab as it is stored, as floats, transposed, and as errors and codes.
+    cost.bytes =
+        std::max(cost.bytes, 4 * kFloatBytes * real(thread_count() * kSlabRows * tensor.cols()));
+  }
+  return cost;
+}
+
+Index count_tiles(std::span<const Job> jobs) {
+  std::set<const Format*> formats;
+  for (const Job& job : jobs) {
+    for (const TensorInfo& tensor : job.plan.tensors) {
+      if (job.approach.feeds_back() && !tensor.format->is_float()) formats.insert(tensor.format);
+    }
+  }
+  std::set<Index> tiles;
+  for (const Format* format : formats) tiles.insert(make_grid(*format)->tile());
+  return std::ssize(tiles);
+}
+
+// The costs of the stages that run the model.
+class Passes {
+ public:
+  Passes(const Checkpoint& source, Rates& rates)
+      : source_(source),
+        config_(read_config(source)),
+        rates_(rates),
+        stored_(source.tensors.begin(), source.tensors.end()) {}
+
+  Cost generation(Index tokens) {
+    const ContinuationBatch batch = continuation_batch(config_, config_.context);
+    const Matrices compact = matrices(stored_, load_compact, batch.texts);
+    const Format& typical = fitting_format(*find_format("Q4_K"), config_.width);
+    // Sampling reads each logit about as often as rounding reads a weight.
+    const double roundings = compact.weights + real(tokens * config_.vocabulary);
+    return {real(tokens) * (compact.layer_seconds + compact.head_seconds +
+                            attention_seconds(real(batch.length))) +
+                roundings * rates_.seconds_per_weight(typical, 0, false),
+            compact.layer_bytes + compact.head_bytes + table_bytes() +
+                real(batch.texts * batch.length * Sequence::bytes_per_token(config_)) +
+                kFloatBytes * real(batch.texts * config_.vocabulary)};
+  }
+
+  // With error feedback, each Hessian is factored once for each size of tile.
+  Cost calibration(std::span<const Text> texts, Index generated, Index factors) {
+    const double tokens = real(token_count(texts) + generated);
+    const Matrices draft = matrices(stored_, load_draft, kBatchTokens);
+    Cost cost{tokens * (draft.layer_seconds + attention_seconds(mean_length(texts))) +
+                  draft.weights * rates_.seconds_per_weight(*find_format("Q8_0"), 0, false),
+              draft.layer_bytes / real(config_.layers) + scratch_bytes()};
+    if (factors > 0) {
+      // What attention and the feed-forward block read, and what each gives its last matrix.
+      const std::array inputs{config_.width, config_.heads * config_.head_size, config_.width,
+                              config_.ffn_width};
+      for (const Index cols : inputs) {
+        const double pairs = real(cols * cols);
+        cost.seconds += real(config_.layers) * pairs *
+                        (tokens / rates_.hessian_operations() +
+                         real(factors * cols) / 3 / rates_.float_operations());
+        cost.bytes += kFloatBytes * pairs;
+      }
+      cost.bytes += kFloatBytes * real(factors) * std::pow(real(std::ranges::max(inputs)), 2);
+    }
+    cost.bytes = std::max(cost.bytes, table_bytes()) + kFloatBytes * tokens * real(config_.width);
+    return cost;
+  }
+
+  Cost check(std::span<const Text> texts, std::span<const Job> jobs) {
+    const double tokens = real(token_count(texts));
+    std::vector<Matrices> models{matrices(stored_, load_as_floats, kLogitRows)};
+    for (const Job& job : jobs) {
+      models.push_back(matrices(job.plan.tensors, load_as_stored, kLogitRows));
+    }
+    Cost cost{0, models[0].layer_bytes / real(config_.layers)};
+    for (const Matrices& model : models) {
+      cost.seconds += tokens * (model.layer_seconds + model.head_seconds +
+                                attention_seconds(mean_length(texts))) +
+                      (model.layer_bytes + model.head_bytes) / rates_.bytes_written();
+      cost.bytes +=
+          model.head_bytes + scratch_bytes() +
+          kFloatBytes * (tokens * real(config_.width) + real(kLogitRows * config_.vocabulary));
+    }
+    return cost;
+  }
+
+ private:
+  // Seconds are for one token.
+  struct Matrices {
+    double weights = 0;
+    double layer_seconds = 0;
+    double layer_bytes = 0;
+    double head_seconds = 0;
+    double head_bytes = 0;
+  };
+
+  Matrices matrices(std::span<const TensorInfo> tensors, const LoadWeights& load, Index batch) {
+    Matrices all;
+    std::map<const Format*, Rates::Running> known;
+    for (const TensorInfo& tensor : tensors) {
+      const bool is_head = tensor.name == head_tensor(source_).name;
+      if (!is_quantizable(tensor) || (!is_head && role_of(tensor.name).layer < 0)) continue;
+      const auto [entry, is_new] = known.try_emplace(tensor.format);
+      if (is_new) entry->second = rates_.running(*tensor.format, load, batch);
+      const double weights = real(tensor.elements());
+      all.weights += weights;
+      (is_head ? all.head_seconds : all.layer_seconds) +=
+          2 * weights / entry->second.operations_per_second;
+      (is_head ? all.head_bytes : all.layer_bytes) += weights * entry->second.bytes_per_weight;
+    }
+    return all;
+  }
+
+  // Weighted by length, as the tokens are.
+  static double mean_length(std::span<const Text> texts) {
+    double squares = 0;
+    for (const Text& text : texts) squares += std::pow(real(std::ssize(text)), 2);
+    return squares / real(token_count(texts));
+  }
+
+  // For one token, which sees the keys and the values of half its text.
+  double attention_seconds(double length) const {
+    return 2 * length * real(config_.layers * config_.heads * config_.head_size) /
+           rates_.float_operations();
+  }
+
+  double table_bytes() const { return real(source_.at("token_embd.weight").bytes()); }
+
+  // A batch's activations inside one layer.
+  double scratch_bytes() const {
+    return kFloatBytes * real(kBatchTokens * (config_.ffn_width + 5 * config_.width));
+  }
+
+  const Checkpoint& source_;
+  ModelConfig config_;
+  Rates& rates_;
+  std::vector<TensorInfo> stored_;
+};
+
+}  // namespace
+
+Forecast forecast(const Checkpoint& source, const Workload& work) {
+  // The program, the metadata and the tokenizer, which the real run holds too.
+  const double held = resident_bytes();
+  const bool runs = !work.calibration_texts.empty() || !work.check_texts.empty();
+  Rates rates(runs ? read_config(source).width : 0);
+  const Cost rounding = rounding_cost(source, work.jobs, rates);
+  Cost generation;
+  Cost calibration;
+  Cost check;
+  if (runs) {
+    Passes passes(source, rates);
+    if (work.generated_tokens > 0) generation = passes.generation(work.generated_tokens);
+    if (!work.calibration_texts.empty()) {
+      calibration =
+          passes.calibration(work.calibration_texts, work.generated_tokens, count_tiles(work.jobs));
+    }
+    if (!work.check_texts.empty()) check = passes.check(work.check_texts, work.jobs);
+  }
+  return {generation.seconds, calibration.seconds, rounding.seconds, check.seconds,
+          std::llround(held + rounding.bytes +
+                       std::max({generation.bytes, calibration.bytes, check.bytes}))};
+}
+
+}  // namespace bitmill
