@@ -1,19 +1,18 @@
 """Chat templates against `jinja2`, as `transformers` sets it up."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import jinja2
 import pytest
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
-TEMPLATES = sorted((Path(os.environ["LLAMA_SOURCE"]) / "models" / "templates").glob("*.jinja"))
-SPECIALS = {"bos_token": "<s>", "eos_token": "</s>"}
+from programs import LLAMA_SOURCE, REAL_MODEL, bitmill
+from tiny_models import SPECIALS
+
+TEMPLATES = sorted((LLAMA_SOURCE / "models" / "templates").glob("*.jinja"))
 
 
 def conversation(*turns):
@@ -39,8 +38,7 @@ SNIPPETS = [
     "{{ 1 < 2 < 2 }} {{ 1 ~ 2 * 3 }} {{ not 1 in [1] }} {{ 0 or 'b' }} {{ 'a' if false }}",
     "{{ [1, 'it\\'s', none, (1,), {'k': {'j': 1.5}}, true, '\\n\\u00e9\\x41'] }}",
     "{{ 'héllo'[1:4] }} {{ 'héllo'[::-1] }} {{ [1, 2, 3][-2:] }} {{ [1, 2, 3][5:0:-2] }}",
-    "{{ {'b': [1, {}], 'a': 'é\"\\n🦙'} | tojson }}"
-    "{{ {'b': [1, []], 'a': 2} | tojson(indent=2) }}",
+    "{{ {'b': [1, {}], 'a': 'é\"\\n🦙'} | tojson }}{{ {'b': [1, []], 'a': 2} | tojson(indent=2) }}",
     "{{ {'b': 1, 'a': 'é🦙'} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
     "{% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = 5 %}{{ x }}{% endfor %}{{ x }}",
     "{% set n = namespace(a=0) %}{% for i in range(9, 0, -2) %}{% set n.a = n.a + i %}{% endfor %}"
@@ -70,22 +68,10 @@ SNIPPETS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def tiny_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiny")
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.add_special_tokens(list(SPECIALS.values()))
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(SPECIALS))
-    return folder
-
-
 def chat(model, messages, tmp_path, *options):
     (tmp_path / "messages.json").write_text(json.dumps(messages))
-    command = [os.environ["BITMILL"], "tokenize", model, "--chat", tmp_path / "messages.json"]
-    return subprocess.run([*command, "--json", *options], capture_output=True, text=True)
+    command = ["tokenize", model, "--chat", tmp_path / "messages.json"]
+    return bitmill(*command, "--json", *options, status=None)
 
 
 def reference(source, messages):
@@ -96,9 +82,9 @@ def reference(source, messages):
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
-def test_real_templates(template, tiny_model, tmp_path):
+def test_real_templates(template, tiny, tmp_path):
     for messages in CONVERSATIONS:
-        ours = chat(tiny_model, messages, tmp_path, "--chat-template", template)
+        ours = chat(tiny.folder, messages, tmp_path, "--chat-template", template)
         try:
             expected = reference(template.read_text(), messages)
         except jinja2.TemplateSyntaxError:
@@ -112,16 +98,15 @@ def test_real_templates(template, tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("source", SNIPPETS, ids=range(len(SNIPPETS)))
-def test_language(source, tiny_model, tmp_path):
+def test_language(source, tiny, tmp_path):
     (tmp_path / "template").write_text(source)
-    ours = chat(tiny_model, CONVERSATIONS[2], tmp_path, "--chat-template", tmp_path / "template")
+    ours = chat(tiny.folder, CONVERSATIONS[2], tmp_path, "--chat-template", tmp_path / "template")
     assert ours.returncode == 0, ours.stderr
     assert json.loads(ours.stdout)["text"] == reference(source, CONVERSATIONS[2])
 
 
 def test_ids_are_those_of_apply_chat_template(tmp_path):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    folder = snapshot_download(name, allow_patterns=["tokenizer.json", "*config.json"])
+    folder = snapshot_download(REAL_MODEL, allow_patterns=["tokenizer.json", "*config.json"])
     exact = Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     for messages in CONVERSATIONS:

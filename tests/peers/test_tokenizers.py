@@ -2,18 +2,18 @@
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import unicodedata
 from pathlib import Path
 
-import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
-from safetensors.numpy import save_file
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
+
+from programs import LLAMA_SOURCE, REAL_MODEL, bitmill, bitmill_json, llama
+from tiny_models import save_model
 
 PROSE = Path(argparse.__file__).read_text()
 FRAGMENTS = [
@@ -68,13 +68,8 @@ SENTENCE_PIECE = {
 STYLES = BYTE_LEVEL | SENTENCE_PIECE
 
 
-def bitmill(*arguments):
-    command = [os.environ["BITMILL"], *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-
-
 def our_ids(model, text):
-    return json.loads(bitmill("tokenize", model, text, "--json"))["ids"]
+    return bitmill_json("tokenize", model, text)["ids"]
 
 
 def jumble(seed, count, extra=()):
@@ -106,40 +101,12 @@ def train(style):
     return tokenizer
 
 
-def save_model(folder, tokenizer):
-    """A one-layer Llama, with more embedding rows than tokens."""
-    rows, width = tokenizer.get_vocab_size() + 5, 32
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "vocab_size": rows,
-        "hidden_size": width,
-        "intermediate_size": width,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-        "max_position_embeddings": 64,
-        "rms_norm_eps": 1e-5,
-        "tie_word_embeddings": True,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-    }
-    shapes = {"embed_tokens": (rows, width), "norm": width}
-    shapes |= {f"layers.0.{name}_layernorm": width for name in ("input", "post_attention")}
-    shapes |= {f"layers.0.self_attn.{name}_proj": (width, width) for name in "qkvo"}
-    shapes |= {f"layers.0.mlp.{name}_proj": (width, width) for name in ("gate", "up", "down")}
-    folder.mkdir()
-    weights = {f"model.{name}.weight": np.ones(shape, np.float32) for name, shape in shapes.items()}
-    save_file(weights, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
-    tokenizer.save(str(folder / "tokenizer.json"))
-
-
 @pytest.fixture(scope="module", params=STYLES)
 def trained(request, tmp_path_factory):
     """A tokenizer, and a folder that has it as hf/, model.gguf and exported/."""
     tokenizer = train(request.param)
     root = tmp_path_factory.mktemp(request.param)
-    save_model(root / "hf", tokenizer)
+    save_model(root / "hf", tokenizer=tokenizer, hidden_size=32)
     bitmill("convert", root / "hf", "-o", root / "model.gguf", "--to", "F16")
     bitmill("convert", root / "model.gguf", "-o", root / "exported", "--to", "F16")
     return tokenizer, root
@@ -158,8 +125,6 @@ def test_ids_are_those_of_tokenizers(trained, source):
 
 
 def test_transformers_loads_the_export(trained):
-    from transformers import AutoTokenizer
-
     tokenizer, root = trained
     exported = AutoTokenizer.from_pretrained(root / "exported")
     assert (exported.eos_token, len(exported)) == ("</s>", tokenizer.get_vocab_size())
@@ -174,13 +139,12 @@ def test_llama_cpp_gives_the_source_ids(trained, tmp_path):
     # llama.cpp does not normalize.
     text = normalizers.NFC().normalize_str("x" + PROSE[40000:50000] + "日本語 🦙 café 1234567.")
     (tmp_path / "text").write_text(text)
-    command = [Path(os.environ["LLAMA_BIN"]) / "llama-tokenize", "-m", root / "model.gguf"]
-    command += ["-f", tmp_path / "text", "--ids", "--no-escape", "--log-disable"]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    options = ["-f", tmp_path / "text", "--ids", "--no-escape", "--log-disable"]
+    output = llama("tokenize", "-m", root / "model.gguf", *options).stdout
     assert json.loads(output) == tokenizer.encode(text).ids
 
 
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.mark.parametrize("name", [REAL_MODEL, "openai-community/gpt2"])
 def test_real_tokenizers(name):
     folder = Path(snapshot_download(name, allow_patterns=["tokenizer.json", "*config.json"]))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -207,7 +171,7 @@ SEPARATORS = {
 
 @pytest.mark.parametrize("name", SEPARATORS)
 def test_vocabularies_that_llama_cpp_wrote(name):
-    model = Path(os.environ["LLAMA_SOURCE"]) / "models" / f"ggml-vocab-{name}.gguf"
+    model = LLAMA_SOURCE / "models" / f"ggml-vocab-{name}.gguf"
     cases = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     answers = Path(f"{model}.out").read_text().splitlines()
     text = separator = SEPARATORS[name]
