@@ -19,22 +19,24 @@ constexpr float kLeftOut = -80;
 
 using Code = std::uint16_t;
 
-// Before each position's codes. A log-probability is minimum + scale * code.
-struct Range {
+// Before each position's codes.
+struct Scaling {
   float scale;
   float minimum;
+
+  float value_of(Code code) const { return minimum + scale * static_cast<float>(code); }
 };
 
 Index row_bytes(Index vocabulary) {
-  return Index{sizeof(Range)} + round_up(vocabulary, 2) * Index{sizeof(Code)};
+  return Index{sizeof(Scaling)} + round_up(vocabulary, 2) * Index{sizeof(Code)};
 }
 
 void encode_row(std::span<const float> values, float top, std::byte* row) {
   const float minimum = std::max(*std::min_element(values.begin(), values.end()), top - kDepth);
-  const Range range{(top - minimum) / UINT16_MAX, minimum};
-  write_as(row, range);
-  row += sizeof range;
-  const float inverse = range.scale > 0 ? 1 / range.scale : 0;
+  const Scaling scaling{(top - minimum) / UINT16_MAX, minimum};
+  write_as(row, scaling);
+  row += sizeof scaling;
+  const float inverse = scaling.scale > 0 ? 1 / scaling.scale : 0;
   for (const float value : values) {
     const float code =
         value > minimum ? std::min<float>((value - minimum) * inverse, UINT16_MAX) : 0;
@@ -44,13 +46,24 @@ void encode_row(std::span<const float> values, float top, std::byte* row) {
   if (values.size() % 2 != 0) write_as(row, Code{0});
 }
 
-void decode_row(const std::byte* row, std::span<float> values) {
-  const auto range = read_as<Range>(row);
-  row += sizeof range;
-  for (float& value : values) {
-    value = range.minimum + range.scale * static_cast<float>(read_as<Code>(row));
-    row += sizeof(Code);
+Code code_in(const std::byte* row, Index token) {
+  return read_as<Code>(row + sizeof(Scaling) + token * sizeof(Code));
+}
+
+// Returns the first of the likeliest tokens.
+Index decode_row(const std::byte* row, std::span<float> values) {
+  const auto scaling = read_as<Scaling>(row);
+  Index likeliest = 0;
+  Code highest = 0;
+  for (Index token = 0; token < std::ssize(values); ++token) {
+    const Code code = code_in(row, token);
+    const float value = scaling.value_of(code);
+    values[token] = value <= -kDepth ? kLeftOut : value;
+    if (code <= highest) continue;
+    highest = code;
+    likeliest = token;
   }
+  return likeliest;
 }
 
 }  // namespace
@@ -93,11 +106,9 @@ void LogitsReader::predict(std::span<const Token> next, Predictions& predictions
   offset_ += std::ssize(rows);
   predictions.reshape(count, vocabulary_);
   parallel_for(count, [&](Index i) {
-    const std::span<float> values = predictions.log_probabilities.view().row(i);
-    decode_row(&rows[i * row_bytes(vocabulary_)], values);
-    predictions.likeliest[i] = std::max_element(values.begin(), values.end()) - values.begin();
-    predictions.losses[i] = -values[next[i]];
-    for (float& value : values) value = value <= -kDepth ? kLeftOut : value;
+    const std::byte* row = &rows[i * row_bytes(vocabulary_)];
+    predictions.likeliest[i] = decode_row(row, predictions.log_probabilities.view().row(i));
+    predictions.losses[i] = -read_as<Scaling>(row).value_of(code_in(row, next[i]));
   });
   file_.release(rows);
 }

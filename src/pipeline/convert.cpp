@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/output.h"
-#include "containers/paths.h"
 
 namespace bitmill {
 
@@ -26,15 +25,14 @@ ConvertResult convert(const ConvertOptions& options) {
 }
 
 void refuse_to_replace_source(const ModelLocation& model, const fs::path& output) {
-  if (!is_present(model.model)) return;
   // A split model goes by the name of its first part.
   std::string name = output.filename();
   if (const std::size_t mark = name.rfind("-of-"); mark != std::string::npos && mark >= 5) {
     name.replace(mark - 5, 5, "00001");
   }
-  std::error_code absent;
+  std::error_code absent;  // A hub name, a pipe and a new output are the same as nothing else.
   bool replaces = fs::equivalent(model.model, output.parent_path() / name, absent);
-  for (fs::path path = fs::canonical(model.model); path.has_relative_path();
+  for (fs::path path = fs::canonical(model.model, absent); path.has_relative_path();
        path = path.parent_path()) {
     replaces = replaces || fs::equivalent(path, output, absent);
   }

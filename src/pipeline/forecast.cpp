@@ -40,7 +40,9 @@ Cost rounding_cost(const Checkpoint& source, std::span<const Job> jobs, Rates& r
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     const Tensor& tensor = source.tensors[i];
     const double weights = real(tensor.elements());
-    cost.seconds += weights * rates.seconds_per_weight(float_format(Storage::kF32), 0, false);
+    // Mapping a page costs about as much as filling a fresh one, and decoding as encoding.
+    cost.seconds += real(tensor.bytes()) / rates.bytes_written() +
+                    weights * rates.seconds_per_weight(float_format(Storage::kBF16), 0, false);
     std::set<std::pair<const Format*, bool>> done;
     for (const Job& job : jobs) {
       const TensorInfo& target = job.plan.tensors[i];

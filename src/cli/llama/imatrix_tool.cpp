@@ -6,7 +6,7 @@
 namespace bitmill::cli::llama {
 namespace {
 
-void add_flags(Flags& flags, ImatrixOptions& options) {
+void add_imatrix_flags(Flags& flags, ImatrixOptions& options) {
   using Value = const std::string&;
   add_model_flags(flags, options.model, options.text, options.chunking);
   flags.add("-o --output --output-file", "FILE", "The file to write (imatrix.gguf)",
@@ -39,7 +39,7 @@ void run_imatrix(Arguments arguments) {
   options.scores = true;
   options.replace = true;
   Flags flags("Usage: llama-imatrix -m MODEL -f TEXT [-o OUTPUT] [FLAGS]");
-  add_flags(flags, options);
+  add_imatrix_flags(flags, options);
   if (!parse_only_flags(flags, arguments)) return;
   if (!options.text && options.merged.empty())
     fail("give a text with -f, or files to merge with --in-file");

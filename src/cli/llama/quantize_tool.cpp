@@ -50,7 +50,7 @@ bool is_target(const std::string& word) {
   }
 }
 
-void add_flags(Flags& flags, QuantizeOptions& options) {
+void add_quantize_flags(Flags& flags, QuantizeOptions& options) {
   using Value = const std::string&;
   MixOptions& mix = options.mix;
   flags.add("--imatrix", "FILE", "Importance, in either form",
@@ -123,7 +123,7 @@ void run_quantize(Arguments arguments) {
   options.check = false;
   options.replace = true;
   Flags flags(usage());
-  add_flags(flags, options);
+  add_quantize_flags(flags, options);
   const auto positionals = flags.parse(arguments);
   if (!positionals) return;
   read_positionals(*positionals, options);
