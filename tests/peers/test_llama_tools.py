@@ -336,14 +336,28 @@ def test_imatrix_is_the_same(line, family, request, tmp_path):
     assert final_estimate(mine.stdout) == pytest.approx(final_estimate(theirs.stdout), rel=0.02)
 
     expected, found = tensors(tmp_path / "theirs.dat"), tensors(tmp_path / "ours.dat")
-    # The rest serves only its --show-statistics.
+    # The rest are statistics that quantizing does not use.
     assert found.keys() == {name for name in expected if name.endswith((".in_sum2", ".counts"))}
     for name, tensor in found.items():
-        np.testing.assert_allclose(tensor.data, expected[name].data, rtol=0.05, err_msg=name)
+        error = np.linalg.norm(tensor.data - expected[name].data) / np.linalg.norm(tensor.data)
+        # The first input depends on the tokens alone; the others have been through 8-bit layers.
+        assert error < (1e-5 if name.startswith("blk.0.attn_q") else 0.04), name
     expected, found = keys(tmp_path / "theirs.dat"), keys(tmp_path / "ours.dat")
     assert found.pop("imatrix.datasets")[1] == ["text.txt"]
     assert found["imatrix.chunk_count"] == expected["imatrix.chunk_count"]
     assert found["imatrix.chunk_size"] == expected["imatrix.chunk_size"]
+
+
+def test_a_long_text_from_a_pipe_adds_up_over_its_rounds(tiny, tmp_path):
+    flags = ["-m", tiny.gguf, "-f", "/dev/stdin", "-c", 64, "-o"]
+    logs = [
+        ours("imatrix", *flags, tmp_path / str(chunks), stdin="word" * 16 * chunks).stdout
+        for chunks in (1, 1030)
+    ]
+    assert final_estimate(logs[1])[0] == pytest.approx(final_estimate(logs[0])[0], rel=1e-3)
+    one, many = tensors(tmp_path / "1"), tensors(tmp_path / "1030")
+    for name, tensor in one.items():
+        np.testing.assert_allclose(many[name].data, 1030 * tensor.data, rtol=0.01)
 
 
 @pytest.mark.parametrize("form", ["gguf", "dat"])
