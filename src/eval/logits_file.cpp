@@ -20,7 +20,7 @@ constexpr float kLeftOut = -80;
 using Code = std::uint16_t;
 
 // Before each position's codes.
-struct Scaling {
+struct RowPrefix {
   float scale;
   float minimum;
 
@@ -28,15 +28,15 @@ struct Scaling {
 };
 
 Index row_bytes(Index vocabulary) {
-  return Index{sizeof(Scaling)} + round_up(vocabulary, 2) * Index{sizeof(Code)};
+  return Index{sizeof(RowPrefix)} + round_up(vocabulary, 2) * Index{sizeof(Code)};
 }
 
 void encode_row(std::span<const float> values, float top, std::byte* row) {
   const float minimum = std::max(*std::min_element(values.begin(), values.end()), top - kDepth);
-  const Scaling scaling{(top - minimum) / UINT16_MAX, minimum};
-  write_as(row, scaling);
-  row += sizeof scaling;
-  const float inverse = scaling.scale > 0 ? 1 / scaling.scale : 0;
+  const RowPrefix prefix{(top - minimum) / UINT16_MAX, minimum};
+  write_as(row, prefix);
+  row += sizeof prefix;
+  const float inverse = prefix.scale > 0 ? 1 / prefix.scale : 0;
   for (const float value : values) {
     const float code =
         value > minimum ? std::min<float>((value - minimum) * inverse, UINT16_MAX) : 0;
@@ -47,17 +47,17 @@ void encode_row(std::span<const float> values, float top, std::byte* row) {
 }
 
 Code code_in(const std::byte* row, Index token) {
-  return read_as<Code>(row + sizeof(Scaling) + token * sizeof(Code));
+  return read_as<Code>(row + sizeof(RowPrefix) + token * sizeof(Code));
 }
 
 // Returns the first of the likeliest tokens.
 Index decode_row(const std::byte* row, std::span<float> values) {
-  const auto scaling = read_as<Scaling>(row);
+  const auto prefix = read_as<RowPrefix>(row);
   Index likeliest = 0;
   Code highest = 0;
   for (Index token = 0; token < std::ssize(values); ++token) {
     const Code code = code_in(row, token);
-    const float value = scaling.value_of(code);
+    const float value = prefix.value_of(code);
     values[token] = value <= -kDepth ? kLeftOut : value;
     if (code <= highest) continue;
     highest = code;
@@ -108,7 +108,7 @@ void LogitsReader::predict(std::span<const Token> next, Predictions& predictions
   parallel_for(count, [&](Index i) {
     const std::byte* row = &rows[i * row_bytes(vocabulary_)];
     predictions.likeliest[i] = decode_row(row, predictions.log_probabilities.view().row(i));
-    predictions.losses[i] = -read_as<Scaling>(row).value_of(code_in(row, next[i]));
+    predictions.losses[i] = -read_as<RowPrefix>(row).value_of(code_in(row, next[i]));
   });
   file_.release(rows);
 }
