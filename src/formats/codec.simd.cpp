@@ -1,6 +1,6 @@
 #include "formats/codec.h"
 
-#include "simd/simd.h"
+#include "formats/scales.simd.h"
 
 namespace bitmill::BITMILL_ISA {
 namespace {
@@ -10,15 +10,21 @@ using namespace simd;
 void dequantize_blocks(const Format& format, const std::byte* bytes, std::span<float> values) {
   const Layout& layout = format.layout;
   const int groups = layout.groups();
+  const float fraction = layout.fraction();
+  const bool has_table = layout.has_table();
+  const LevelValues table(layout);
   Block block;
   for (float* next = values.data(); next < values.data() + values.size();
        next += layout.block, bytes += format.block_bytes) {
     format.unpack(bytes, block);
     for (int group = 0; group < groups; ++group) {
-      const float scale = block.scale * static_cast<float>(block.group_scales[group]);
+      const Floats scale =
+          block.scale * fraction *
+          multiplier_of(layout.scaling, broadcast(static_cast<float>(block.group_scales[group])));
       const float offset = block.offset * static_cast<float>(block.group_offsets[group]);
       for (int i = group * layout.group; i < (group + 1) * layout.group; i += kLanes) {
-        store(next + i, scale * to_floats(load_bytes(&block.levels[i])) - offset);
+        const Ints levels = load_bytes(&block.levels[i]);
+        store(next + i, scale * (has_table ? table.of(levels) : to_floats(levels)) - offset);
       }
     }
   }

@@ -48,6 +48,23 @@ class Fields {
     skip(Count / kPlanes);
   }
 
+  // Two bits of `Count` values, in their order.
+  template <int Count>
+  void pairs(std::int8_t* values) {
+#pragma GCC unroll 16
+    for (Index i = 0; i < Count / 4; ++i) {
+      if constexpr (Packing) {
+        next_[i] = static_cast<std::byte>(
+            (read_as<std::uint32_t>(values + 4 * i) & 0x03030303) * 0x01041040 >> 24);
+      } else {
+        auto four = static_cast<std::uint32_t>(next_[i]);
+        four |= four << 12;
+        write_as(values + 4 * i, (four | four << 6) & 0x03030303);
+      }
+    }
+    skip(Count / 4);
+  }
+
   // One bit of `Count` values, in their order.
   template <int Count, int Bit>
   void bitmap(std::int8_t* values) {
@@ -96,12 +113,37 @@ class Fields {
     }
   }
 
+  // Some bits of one value, or of `Count`, as the next bits of the file. The other kinds of field
+  // start on a whole byte.
+  template <Bits kBits, int Count = 1, class Integer>
+  void bits(Integer& first) {
+    constexpr unsigned kMask = (1U << kBits.count) - 1;
+#pragma GCC unroll 64
+    for (Integer* value = &first; value < &first + Count; ++value) {
+      const bool straddles = bit_ + kBits.count > 8;
+      if constexpr (Packing) {
+        const unsigned field = ((*value >> kBits.first) & kMask) << bit_;
+        next_[0] |= static_cast<std::byte>(field);
+        if (straddles) next_[1] |= static_cast<std::byte>(field >> 8);
+      } else {
+        const unsigned field =
+            straddles ? read_as<std::uint16_t>(next_) : read_as<std::uint8_t>(next_);
+        *value = static_cast<Integer>(*value | ((field >> bit_) & kMask) << kBits.first);
+      }
+      skip((bit_ + kBits.count) / 8);
+      bit_ = (bit_ + kBits.count) % 8;
+    }
+  }
+
+  // For fields that no other kind describes.
+  Byte* position() const { return next_; }
   void skip(Index bytes) { next_ += bytes; }
 
  private:
   static constexpr std::uint64_t kEachByte = 0x0101010101010101;
 
   Byte* next_;
+  int bit_ = 0;
 };
 
 namespace detail {

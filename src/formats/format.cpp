@@ -12,13 +12,19 @@
 namespace bitmill {
 namespace {
 
+template <class Type>
+constexpr const Lattice* lattice_of() {
+  if constexpr (requires { Type::kLattice; }) return &Type::kLattice;
+  return nullptr;
+}
+
 template <class... Types>
 constexpr auto make_formats(types::List<Types...>) {
   return std::array{Format{"F32", 0, Storage::kF32, 1, 4}, Format{"F16", 1, Storage::kF16, 1, 2},
                     Format{"BF16", 30, Storage::kBF16, 1, 2},
                     Format{Types::kName, static_cast<std::uint32_t>(Types::kGgufType),
                            Storage::kBlocks, Types::kLayout.block, Types::kBytes, Types::kLayout,
-                           unpack_fields<Types>, pack_fields<Types>}...};
+                           unpack_fields<Types>, pack_fields<Types>, lattice_of<Types>()}...};
 }
 
 constexpr auto kFormats = make_formats(types::All{});
@@ -38,8 +44,12 @@ float Format::largest_value() const {
   if (storage == Storage::kBF16) return BFloat16{0x7F7F}.value();
   // Offsets are 16-bit floats too, and a negative value is reached through its offset.
   if (layout.has_offset()) return kLargestHalf * static_cast<float>(layout.group_offsets.highest);
-  return kLargestHalf *
-         static_cast<float>(std::max(1, layout.levels.highest * layout.group_scales.highest));
+  const float level =
+      static_cast<float>(std::max(1, layout.level_values().highest)) * layout.fraction();
+  if (layout.scaling == Scaling::kFloat8Groups) return 448 * level;
+  // Beyond this, the squared errors that a search compares would overflow.
+  if (layout.scaling == Scaling::kPowerOfTwo) return 1e15F;
+  return kLargestHalf * level * static_cast<float>(layout.group_scales.highest);
 }
 
 std::span<const Format> all_formats() { return {kFormats.data(), kFormats.size() - 1}; }

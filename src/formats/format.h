@@ -24,9 +24,10 @@ struct Format {
   Layout layout{};
   void (*unpack)(const std::byte* bytes, Block& block) = nullptr;
   void (*pack)(const Block& block, std::byte* bytes) = nullptr;
+  const Lattice* lattice = nullptr;
 
   // Without importance, so few bits give little but noise.
-  bool needs_importance() const { return name.starts_with("IQ") && bits_per_weight() < 3.25; }
+  bool needs_importance() const { return lattice != nullptr && bits_per_weight() < 3.25; }
   bool is_float() const { return storage != Storage::kBlocks; }
   bool fits(Index row_length) const { return row_length % block_size == 0; }
   Index bytes_for(Index values) const { return values / block_size * block_bytes; }

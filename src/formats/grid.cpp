@@ -12,7 +12,8 @@ void Grid::pack(const Codes& codes, Index rows, std::byte* bytes) const {
 }
 
 std::unique_ptr<Grid> make_grid(const Format& format) {
-  return dispatch<UniformGridKernels>().make(format);
+  if (format.lattice != nullptr) return dispatch<LatticeGridKernels>().make(format);
+  return dispatch<ScalarGridKernels>().make(format);
 }
 
 }  // namespace bitmill

@@ -12,6 +12,7 @@ namespace bitmill {
 // Rows are quantized this many at a time, side by side: a *slab* is stored transposed, kSlabRows
 // floats for each column, so that every lane of a vector makes the decisions of its own row.
 inline constexpr Index kSlabRows = 64;
+inline constexpr Index kLargestTile = 8;
 
 // Transposes up to kSlabRows rows, whose length is a multiple of 16, into a slab. Missing rows
 // become zeros.
@@ -51,12 +52,16 @@ class Grid {
 
   // Chooses all the scales and levels of the block that starts at column `first`, for the least
   // squared error. `values` is that block of a slab; `importance` weighs each of its columns.
-  virtual void fit(Index first, const float* values, const float* importance,
+  // Least squares shrinks what it rounds; `restored_gain`, from 0 to 1, is how much of that to
+  // undo.
+  virtual void fit(Index first, const float* values, const float* importance, float restored_gain,
                    Codes& codes) const = 0;
 
   // Keeps the scales, and moves the levels of the tile that starts at column `first` as near to
-  // `targets` as they go. Writes the values that they then stand for to `rounded`.
-  virtual void round(Index first, const float* targets, Codes& codes, float* rounded) const = 0;
+  // `targets` as they go, by the `importance` of each. Writes the values that they then stand for
+  // to `rounded`.
+  virtual void round(Index first, const float* targets, const float* importance, Codes& codes,
+                     float* rounded) const = 0;
 
   // Writes the first `rows` rows as a file holds them.
   void pack(const Codes& codes, Index rows, std::byte* bytes) const;

@@ -10,7 +10,11 @@ struct SlabKernels {
   void (*pack)(const Format& format, const Codes& codes, Index rows, std::byte* bytes);
 };
 
-struct UniformGridKernels {
+struct ScalarGridKernels {
+  std::unique_ptr<Grid> (*make)(const Format& format);
+};
+
+struct LatticeGridKernels {
   std::unique_ptr<Grid> (*make)(const Format& format);
 };
 

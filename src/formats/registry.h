@@ -1,6 +1,19 @@
 #pragma once
 
 #include "formats/types/draft.h"
+#include "formats/types/iq1_m.h"
+#include "formats/types/iq1_s.h"
+#include "formats/types/iq2_s.h"
+#include "formats/types/iq2_xs.h"
+#include "formats/types/iq2_xxs.h"
+#include "formats/types/iq3_s.h"
+#include "formats/types/iq3_xxs.h"
+#include "formats/types/iq4_nl.h"
+#include "formats/types/iq4_xs.h"
+#include "formats/types/mxfp4.h"
+#include "formats/types/nvfp4.h"
+#include "formats/types/q1_0.h"
+#include "formats/types/q2_0.h"
 #include "formats/types/q2_k.h"
 #include "formats/types/q3_k.h"
 #include "formats/types/q4_0.h"
@@ -11,6 +24,8 @@
 #include "formats/types/q5_k.h"
 #include "formats/types/q6_k.h"
 #include "formats/types/q8_0.h"
+#include "formats/types/tq1_0.h"
+#include "formats/types/tq2_0.h"
 
 namespace bitmill::types {
 
@@ -18,6 +33,7 @@ template <class... Types>
 struct List {};
 
 // Every block format. Look-up, grids, kernels, help and tests all follow from this list.
-using All = List<Q2K, Q3K, Q4K, Q5K, Q6K, Q40, Q41, Q50, Q51, Q80, Draft>;
+using All = List<Q2K, Q3K, Q4K, Q5K, Q6K, Q40, Q41, Q50, Q51, Q80, Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S,
+                 Iq3Xxs, Iq3S, Iq4Xs, Iq4Nl, Tq10, Tq20, Q10, Q20, Mxfp4, Nvfp4, Draft>;
 
 }  // namespace bitmill::types

@@ -1,5 +1,5 @@
 #include "kernels/dense_tile.simd.h"
-#include "kernels/finish.simd.h"
+#include "kernels/path_support.simd.h"
 #include "kernels/product_path.h"
 
 // Products with F32, F16 and BF16 weights. These stay in their file's order, so that a model can be
@@ -104,12 +104,52 @@ void run_strip(const Product& product, const std::byte* encoded, Index first_row
   }
 }
 
+// For a few tokens, transposing would cost more than it saves, and rows are read as one stream.
 template <Storage S>
-constexpr ProductPath kPath{&kEncoding<kPaired<S>>, kStrip, run_strip<S>};
+void run_rows(const Product& product, const std::byte* encoded, Index first_row) {
+  using Step = std::conditional_t<kPaired<S>, PairStep, FloatStep>;
+  constexpr Index kPiece = kLanes * kStepBytes<S>;
+  constexpr int kChains = 4;
+  const Weights& weights = *product.weights;
+  const Index row_bytes = weights.format().bytes_for(weights.cols());
+  for (Index token = 0; token < product.out.rows; ++token) {
+    const float* x =
+        reinterpret_cast<const float*>(encoded) + token * encoded_steps<kPaired<S>>(weights.cols());
+    float results[kLanes] = {};
+    for (Index row = first_row; row < std::min(first_row + kLanes, weights.rows()); ++row) {
+      const std::byte* bytes = weights.data() + row * row_bytes;
+      Floats sums[kChains] = {};
+      const auto add = [&](int chain, const std::byte* source, Index at) BITMILL_INLINE_LAMBDA {
+        __builtin_prefetch(bytes + at + kPrefetchDistance);
+        sums[chain] = Step::add(sums[chain], load_steps<S>(source), load(x + at / kStepBytes<S>));
+      };
+      Index at = 0;
+      for (; at + kChains * kPiece <= row_bytes; at += kChains * kPiece) {
+        unroll<kChains>(
+            [&](int i) BITMILL_INLINE_LAMBDA { add(i, bytes + at + i * kPiece, at + i * kPiece); });
+      }
+      for (; at + kPiece <= row_bytes; at += kPiece) add(0, bytes + at, at);
+      if (at < row_bytes) {
+        std::byte edge[kPiece] = {};
+        std::memcpy(edge, bytes + at, row_bytes - at);
+        add(1, edge, at);
+      }
+      results[row - first_row] = sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    finish(product, {results, 1, kLanes}, token, first_row);
+  }
+}
 
-ProductPath choose_path(const Format& format) {
-  if (format.storage == Storage::kF32) return kPath<Storage::kF32>;
-  return format.storage == Storage::kF16 ? kPath<Storage::kF16> : kPath<Storage::kBF16>;
+template <Storage S>
+ProductPath path_for(Index tokens) {
+  if (tokens <= 3) return {&kEncoding<kPaired<S>>, kLanes, run_rows<S>};
+  return {&kEncoding<kPaired<S>>, kStrip, run_strip<S>};
+}
+
+ProductPath choose_path(const Format& format, Index tokens) {
+  if (format.storage == Storage::kF32) return path_for<Storage::kF32>(tokens);
+  return format.storage == Storage::kF16 ? path_for<Storage::kF16>(tokens)
+                                         : path_for<Storage::kBF16>(tokens);
 }
 
 }  // namespace

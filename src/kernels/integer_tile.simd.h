@@ -37,9 +37,6 @@ struct EncodedBlock {
   // a float. More are 16 bits each, in the order 0, 2, 1, 3, 4, 6, 5, 7...
   std::int32_t words[1 + kBiases + kSumWords];
 
-  BITMILL_INLINE Words four_codes(Index step) const {
-    return broadcast(read_as<std::uint32_t>(codes + 4 * step));
-  }
   BITMILL_INLINE Floats scale() const { return as<Floats>(broadcast(words[0])); }
   BITMILL_INLINE Ints bias(int group) const {
     return kBiases == 0 ? Ints{} : broadcast(words[1 + group]);
@@ -120,10 +117,11 @@ BITMILL_INLINE void each_cell(const Body& body) {
 }
 
 // Adds one block's products to `totals`. `weights` offers `factors(vector)`, and
-// `codes<step>(vector, stretch)` for the eight steps of each stretch of 32 columns.
-template <Arithmetic A, int Tokens, int Vectors, class WeightBlock>
+// `codes<step>(vector, stretch)` for the eight steps of each stretch of 32 columns. `AheadBytes`
+// at `ahead` are prefetched, a few lines a stretch: a burst would stall the arithmetic.
+template <Arithmetic A, Index AheadBytes, int Tokens, int Vectors, class WeightBlock>
 BITMILL_INLINE void add_block(const WeightBlock& weights, const EncodedBlock<A>* x,
-                              Floats (&totals)[Tokens][Vectors]) {
+                              Floats (&totals)[Tokens][Vectors], const void* ahead) {
   constexpr int kSteps = std::min(A.group, 32) / 4;
   constexpr int kGroupsInStretch = 8 / kSteps;
   constexpr int kStretchesInGroup = std::max(A.group / 32, 1);
@@ -149,6 +147,10 @@ BITMILL_INLINE void add_block(const WeightBlock& weights, const EncodedBlock<A>*
       });
 #pragma GCC unroll 1
       for (int stretch = first; stretch < first + kStretchesInGroup; ++stretch) {
+        constexpr Index kShare = ceil_div(AheadBytes, A.block / 32);
+        unroll<kFirstStep == 0 ? ceil_div(kShare, 64) : 0>([&](Index line) BITMILL_INLINE_LAMBDA {
+          __builtin_prefetch(static_cast<const std::byte*>(ahead) + stretch * kShare + 64 * line);
+        });
         unroll<kSteps>([&](auto step) BITMILL_INLINE_LAMBDA {
           constexpr int kStep = decltype(step)::value;
           Words codes[Vectors];
@@ -156,8 +158,9 @@ BITMILL_INLINE void add_block(const WeightBlock& weights, const EncodedBlock<A>*
             codes[v] = weights.template codes<kFirstStep + kStep>(v, stretch);
           });
           each_cell<Tokens, Vectors>([&](int t, int v) BITMILL_INLINE_LAMBDA {
-            const Words activations = x[t].four_codes(Index{8} * stretch + kFirstStep + kStep);
-            dots[t][v].template add<kStep, kSteps>(codes[v], activations);
+            const std::int8_t* four = x[t].codes + Index{4} * (8 * stretch + kFirstStep + kStep);
+            dots[t][v].template add<kStep, kSteps>(codes[v],
+                                                   broadcast(read_as<std::uint32_t>(four)));
           });
         });
       }

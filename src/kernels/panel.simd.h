@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/format.h"
+#include "formats/scales.simd.h"
 #include "kernels/integer_tile.simd.h"
 
 // A panel is kLanes rows of a block format, in as many bits as the file takes, but arranged so that
@@ -44,7 +45,17 @@ struct BitStream {
   }
 };
 
-// One block of a panel: codes, then the groups' integers, then the scale and offset as halves.
+// For integers in `levels` that share a scale `group` at a time.
+constexpr Arithmetic arithmetic_for(Layout layout, Range levels, int group) {
+  return {.block = layout.block,
+          .group = group,
+          .largest_code = levels.bits() < 8 && layout.has_table() ? levels.highest - levels.lowest
+                                                                  : (1 << levels.bits()) - 1,
+          .zero = levels.bits() < 8 ? -levels.lowest : (kSignedFullBytes ? 0 : 128),
+          .offset_groups = layout.has_offset() ? layout.groups() : 0};
+}
+
+// One block of a panel: codes, then the groups' integers, then the scale and offset in 16 bits.
 template <Layout L>
 class PanelBlock {
   static constexpr int kBits = L.levels.bits();
@@ -55,25 +66,28 @@ class PanelBlock {
   static constexpr Index kGroupsAt = L.block / 32 * kStretchBytes;
   static constexpr Index kHalvesAt =
       kGroupsAt + Index{(kQuads * kGroupBits + 7) / 8} * kVectorBytes;
+  static constexpr Index kHalves =
+      L.scaling == Scaling::kFloat8Groups ? 0 : (L.has_offset() ? 2 : 1);
   static constexpr Index kHalfBytes = Index{2} * kLanes;
 
  public:
-  static constexpr Index kBytes = kHalvesAt + (L.has_offset() ? 2 : 1) * kHalfBytes;
-  static constexpr Arithmetic kArithmetic{
-      .block = L.block,
-      .group = L.group,
-      .largest_code = (1 << kBits) - 1,
-      .zero = kBits < 8 ? -L.levels.lowest : (kSignedFullBytes ? 0 : 128),
-      .offset_groups = L.has_offset() ? L.groups() : 0};
+  static constexpr Index kBytes = kHalvesAt + kHalves * kHalfBytes;
+  static constexpr Arithmetic kArithmetic = arithmetic_for(L, L.level_values(), L.group);
 
   explicit PanelBlock(const std::byte* bytes) : bytes_(bytes) {}
 
   template <int Step>
   BITMILL_INLINE Words codes(int stretch) const {
-    return BitStream<kBits>::template get<Step>(bytes_ + stretch * kStretchBytes);
+    const Words stored = BitStream<kBits>::template get<Step>(bytes_ + stretch * kStretchBytes);
+    if constexpr (L.has_table()) return look_up_bytes(kCodes.data(), stored);
+    return stored;
   }
 
-  BITMILL_INLINE Floats scale() const { return load_halves(bytes_ + kHalvesAt); }
+  BITMILL_INLINE Floats scale() const {
+    if constexpr (L.scaling == Scaling::kPowerOfTwo) return load_bfloat16(bytes_ + kHalvesAt);
+    if constexpr (L.scaling == Scaling::kFloat8Groups) return broadcast(L.fraction());
+    return load_halves(bytes_ + kHalvesAt) * L.fraction();
+  }
 
   // Calls visit(group, its scale less the lowest possible).
   template <class Visit>
@@ -96,19 +110,6 @@ class PanelBlock {
     }
   }
 
-  BITMILL_INLINE void read_factors(Factors<kArithmetic>& factors) const {
-    const Floats unit = scale();
-    if constexpr (L.groups() == 1) {
-      factors.fields[0] = as<Words>(unit);
-    } else {
-      const Floats lowest = unit * static_cast<float>(L.group_scales.lowest);
-      each_group_scale([&](int group, Ints above) BITMILL_INLINE_LAMBDA {
-        factors.fields[group] = as<Words>(fma(to_floats(above), unit, lowest));
-      });
-    }
-    read_offsets(factors.fields + L.groups());
-  }
-
   // From the same block of each of the panel's rows.
   static void write(const Block (&rows)[kLanes], std::byte* bytes) {
     // Whole squares are transposed; a short block's surplus is not used.
@@ -120,7 +121,7 @@ class PanelBlock {
     }
     for (int stretch = 0; stretch < L.block / 32; ++stretch) {
       bytes = BitStream<kBits>::template put<8>(bytes, [&](int step) BITMILL_INLINE_LAMBDA {
-        return add_to_bytes(quads[8 * stretch + step], kArithmetic.zero);
+        return add_to_bytes(quads[8 * stretch + step], L.has_table() ? 0 : kArithmetic.zero);
       });
     }
     if constexpr (kQuads > 0) {
@@ -136,7 +137,11 @@ class PanelBlock {
     }
     float floats[kLanes];
     for (int row = 0; row < kLanes; ++row) floats[row] = rows[row].scale;
-    store_halves(bytes, load(floats));
+    if constexpr (L.scaling == Scaling::kPowerOfTwo) {
+      store_shorts(bytes, to_bfloat16(load(floats)));
+    } else if constexpr (kHalves > 0) {
+      store_halves(bytes, load(floats));
+    }
     if constexpr (L.has_offset()) {
       for (int row = 0; row < kLanes; ++row) floats[row] = rows[row].offset;
       store_halves(bytes + kHalfBytes, load(floats));
@@ -144,6 +149,13 @@ class PanelBlock {
   }
 
  private:
+  static constexpr std::array<std::uint8_t, 16> kCodes = [] {
+    std::array<std::uint8_t, 16> codes{};
+    for (int i = 0; i < 16; ++i)
+      codes[i] = static_cast<std::uint8_t>(L.table[i] + kArithmetic.zero);
+    return codes;
+  }();
+
   static BITMILL_INLINE Words add_to_bytes(Words bytes, int amount) {
     return as<Words>(as<Bytes>(bytes) + static_cast<std::uint8_t>(amount));
   }

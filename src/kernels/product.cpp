@@ -36,7 +36,7 @@ struct Chain {
 
 ProductPath choose_path(const Weights& weights, Index tokens) {
   if (weights.format().is_float()) {
-    return dispatch<FloatProductKernels>().choose_path(weights.format());
+    return dispatch<FloatProductKernels>().choose_path(weights.format(), tokens);
   }
   return weights.integer_kernels().choose_path(weights.format(), tokens);
 }

@@ -30,7 +30,7 @@ struct IntegerProductKernels {
 };
 
 struct FloatProductKernels {
-  ProductPath (*choose_path)(const Format& format);
+  ProductPath (*choose_path)(const Format& format, Index tokens);
 };
 
 }  // namespace bitmill

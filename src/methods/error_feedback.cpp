@@ -1,6 +1,7 @@
 #include "methods/error_feedback.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -37,80 +38,30 @@ std::vector<float> damped_diagonal(const Matrix& hessian, Damping damping,
   return diagonal;
 }
 
-// Rounds the places of one slab, from the last to the first.
-class Sweep {
- public:
-  Sweep(const Grid& grid, ConstMatrixView feedback, const std::vector<Index>& order,
-        ConstMatrixView slab, MatrixView errors, Codes& codes)
-      : grid_(grid),
-        feedback_(feedback),
-        order_(order),
-        slab_(slab),
-        errors_(errors),
-        codes_(codes) {}
+using Factor = ErrorFeedback::Factor;
 
-  // Before a place is rounded its row of `errors_` gathers the pull of later errors; afterwards it
-  // holds its own. Working in nested stretches leaves most of the arithmetic to large products.
-  void run(Index first, Index count, std::size_t depth = 0) {
-    constexpr std::array<Index, 3> kStretches{192, 12, 1};
-    if (depth == kStretches.size()) return round_place(first);
-    const Index end = first + count;
-    for (Index stop = end; stop > first; stop -= kStretches[depth]) {
-      const Index start = std::max(first, stop - kStretches[depth]);
-      dense_.multiply(
-          errors_.row_range(start, stop - start), depth == 0 ? Update::kReplace : Update::kAdd,
-          Strided::of(feedback_.row_range(start, stop - start).col_range(stop, end - stop)),
-          errors_.row_range(stop, end - stop));
-      run(start, stop - start, depth + 1);
-    }
+// Tiles, from the least important up.
+std::vector<Index> order_columns(const std::vector<float>& diagonal, Index tile) {
+  std::vector<std::pair<float, Index>> tiles;
+  for (Index first = 0; first < std::ssize(diagonal); first += tile) {
+    tiles.emplace_back(std::accumulate(&diagonal[first], &diagonal[first] + tile, 0.0F), first);
   }
-
- private:
-  void round_place(Index place) {
-    const float* values = slab_[order_[place]];
-    float* errors = errors_[place];
-    float targets[kSlabRows];
-    float rounded[kSlabRows];
-    for (Index row = 0; row < kSlabRows; ++row) targets[row] = values[row] + errors[row];
-    grid_.round(order_[place], targets, codes_, rounded);
-    for (Index row = 0; row < kSlabRows; ++row) rounded[row] = values[row] - rounded[row];
-    std::copy_n(rounded, kSlabRows, errors);
+  std::sort(tiles.begin(), tiles.end());
+  std::vector<Index> order;
+  for (const auto& [importance, first] : tiles) {
+    for (Index i = 0; i < tile; ++i) order.push_back(first + i);
   }
-
-  const DenseKernels& dense_ = dispatch<DenseKernels>();
-  const Grid& grid_;
-  ConstMatrixView feedback_;
-  const std::vector<Index>& order_;
-  ConstMatrixView slab_;
-  MatrixView errors_;
-  Codes& codes_;
-};
-
-}  // namespace
-
-std::unique_ptr<ErrorFeedback> ErrorFeedback::make(const Matrix& hessian, Damping damping,
-                                                   std::span<const float> importance) {
-  for (Index i = 0; i < hessian.rows(); ++i) {
-    if (!std::isfinite(hessian[i][i])) return nullptr;
-  }
-  std::unique_ptr<ErrorFeedback> method(new ErrorFeedback);
-  for (const float more : {0.0F, 0.1F, 1.0F}) {
-    damping.of_itself += more;
-    if (method->factor(hessian, damped_diagonal(hessian, damping, importance))) return method;
-  }
-  return nullptr;
+  return order;
 }
 
-bool ErrorFeedback::factor(const Matrix& hessian, const std::vector<float>& diagonal) {
+// Copies the Hessian's upper triangle, with a new diagonal, in a new order.
+void reorder(const Matrix& hessian, const std::vector<float>& diagonal,
+             const std::vector<Index>& order, Matrix& result) {
   const Index size = hessian.rows();
-  order_.resize(size);
-  std::iota(order_.begin(), order_.end(), 0);
-  std::stable_sort(order_.begin(), order_.end(),
-                   [&](Index a, Index b) { return diagonal[a] < diagonal[b]; });
-  feedback_.reshape(size, size);
-  // Whole rows of the Hessian are assembled a few at a time, so that its columns are read in lines.
+  result.reshape(size, size);
   std::vector<Index> place_of(size);
-  for (Index place = 0; place < size; ++place) place_of[order_[place]] = place;
+  for (Index place = 0; place < size; ++place) place_of[order[place]] = place;
+  // Whole rows are assembled a few at a time, so that the triangle's columns are read in lines.
   constexpr Index kRowsAtOnce = 16;
   parallel_ranges(size, kRowsAtOnce, [&](Index first, Index count) {
     thread_local Matrix whole;
@@ -122,26 +73,117 @@ bool ErrorFeedback::factor(const Matrix& hessian, const std::vector<float>& diag
       float* source = whole[row - first];
       std::copy(hessian[row] + row, hessian[row] + size, source + row);
       source[row] = diagonal[row];
-      float* target = feedback_[place_of[row]];
-      for (Index place = place_of[row]; place < size; ++place)
-        target[place] = source[order_[place]];
+      float* target = result[place_of[row]];
+      for (Index place = place_of[row]; place < size; ++place) target[place] = source[order[place]];
     }
   });
-  if (!factor_cholesky(feedback_)) return false;
+}
 
-  weights_.resize(size);
-  const float mix = knob("MIX", 0);
-  parallel_ranges(size, kRowsAtOnce, [&](Index first, Index count) {
-    for (Index place = first; place < first + count; ++place) {
-      float* row = feedback_[place];
-      weights_[order_[place]] = std::pow(
-          std::pow(row[place] * row[place], 1 - mix) * std::pow(diagonal[order_[place]], mix),
-          knob("GPOW", 1));
-      const float inverse = 1 / row[place];
-      for (Index later = place; later < size; ++later) row[later] *= inverse;
+// Multiplies the rows of one tile, right of its diagonal block, by the inverse of that block.
+void normalize_tile(Factor& factor, Index first, Index tile) {
+  Matrix& r = factor.feedback;
+  const Index end = first + tile;
+  for (Index place = end - 1; place >= first; --place) {
+    float& weight = factor.weights[factor.order[place]];
+    for (Index above = first; above <= place; ++above) weight += r[above][place] * r[above][place];
+    float* row = r[place];
+    for (Index below = place + 1; below < end; ++below) {
+      const float share = row[below];
+      const float* finished = r[below];
+      for (Index later = end; later < r.cols(); ++later) row[later] -= share * finished[later];
     }
-  });
+    const float inverse = 1 / row[place];
+    for (Index later = end; later < r.cols(); ++later) row[later] *= inverse;
+  }
+}
+
+bool prepare(const Matrix& hessian, const std::vector<float>& diagonal, Index tile,
+             Factor& factor) {
+  factor.order = order_columns(diagonal, tile);
+  reorder(hessian, diagonal, factor.order, factor.feedback);
+  if (!factor_cholesky(factor.feedback)) return false;
+  factor.weights.assign(hessian.rows(), 0);
+  parallel_ranges(hessian.rows(), tile,
+                  [&](Index first, Index) { normalize_tile(factor, first, tile); });
   return true;
+}
+
+// Rounds the places of one slab, from the last to the first.
+class Sweep {
+ public:
+  Sweep(const Grid& grid, const Factor& factor, ConstMatrixView slab, MatrixView errors,
+        Codes& codes)
+      : grid_(grid),
+        factor_(factor),
+        slab_(slab),
+        errors_(errors),
+        codes_(codes),
+        stretches_{192, grid.tile() == 1 ? 12 : 24, grid.tile()} {}
+
+  // Before a place is rounded its row of `errors_` gathers the pull of later errors; afterwards it
+  // holds its own. Working in nested stretches leaves most of the arithmetic to large products.
+  void run(Index first, Index count, std::size_t depth = 0) {
+    if (depth == stretches_.size()) return round_tile(first, count);
+    const Index end = first + count;
+    for (Index stop = end; stop > first; stop -= stretches_[depth]) {
+      const Index start = std::max(first, stop - stretches_[depth]);
+      const ConstMatrixView feedback = factor_.feedback.view().row_range(start, stop - start);
+      dense_.multiply(
+          errors_.row_range(start, stop - start), depth == 0 ? Update::kReplace : Update::kAdd,
+          Strided::of(feedback.col_range(stop, end - stop)), errors_.row_range(stop, end - stop));
+      run(start, stop - start, depth + 1);
+    }
+  }
+
+ private:
+  void round_tile(Index place, Index tile) {
+    const Index col = factor_.order[place];
+    const float* __restrict values = slab_[col];
+    float* __restrict errors = errors_[place];
+    thread_local float targets[kLargestTile * kSlabRows];
+    float rounded[kLargestTile * kSlabRows];
+    for (Index first = 0; first < tile * kSlabRows; first += kSlabRows) {
+      for (Index row = 0; row < kSlabRows; ++row)
+        targets[first + row] = values[first + row] + errors[first + row];
+    }
+    grid_.round(col, targets, &factor_.weights[col], codes_, rounded);
+    for (Index first = 0; first < tile * kSlabRows; first += kSlabRows) {
+      for (Index row = 0; row < kSlabRows; ++row)
+        errors[first + row] = values[first + row] - rounded[first + row];
+    }
+  }
+
+  const DenseKernels& dense_ = dispatch<DenseKernels>();
+  const Grid& grid_;
+  const Factor& factor_;
+  ConstMatrixView slab_;
+  MatrixView errors_;
+  Codes& codes_;
+  std::array<Index, 3> stretches_;
+};
+
+}  // namespace
+
+std::unique_ptr<ErrorFeedback> ErrorFeedback::make(const Matrix& hessian, Damping damping,
+                                                   std::span<const float> importance,
+                                                   const std::set<Index>& tiles) {
+  for (Index i = 0; i < hessian.rows(); ++i) {
+    if (!std::isfinite(hessian[i][i])) return nullptr;
+  }
+  damping.of_itself = knob("DI", damping.of_itself);
+  damping.of_median = knob("DM", damping.of_median);
+  std::unique_ptr<ErrorFeedback> method(new ErrorFeedback);
+  for (const Index tile : tiles) {
+    constexpr std::array kMoreDamping{0.0F, 0.1F, 1.0F};
+    const auto works = [&](float more) {
+      Damping raised = damping;
+      raised.of_itself += more;
+      return prepare(hessian, damped_diagonal(hessian, raised, importance), tile,
+                     method->factors_[tile]);
+    };
+    if (std::none_of(kMoreDamping.begin(), kMoreDamping.end(), works)) return nullptr;
+  }
+  return method;
 }
 
 void ErrorFeedback::choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const {
@@ -149,12 +191,14 @@ void ErrorFeedback::choose(const Grid& grid, ConstMatrixView rows, Codes& codes)
   thread_local Buffer<float> error_storage;
   const MatrixView slab(slab_storage.at_least(rows.cols * kSlabRows), rows.cols, kSlabRows);
   const MatrixView errors(error_storage.at_least(rows.cols * kSlabRows), rows.cols, kSlabRows);
+  static const float alpha = knob("GALPHA", 0);
+  const Factor& factor = factors_.at(grid.tile());
   const Index block = grid.format().block_size;
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab[col]);
-    grid.fit(col, slab[col], &weights_[col], codes);
+    grid.fit(col, slab[col], &factor.weights[col], alpha, codes);
   }
-  Sweep(grid, feedback_.view(), order_, slab, errors, codes).run(0, rows.cols);
+  Sweep(grid, factor, slab, errors, codes).run(0, rows.cols);
 }
 
 }  // namespace bitmill

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "methods/rounding.h"
@@ -25,23 +27,29 @@ inline constexpr Damping kBroadDamping{.of_median = 0.05F, .of_itself = 0.1F};
 //
 // With H = R' R, the loss of errors e is |R e|^2, whose j-th term involves only e_j and the errors
 // after it. So the columns are sorted with the least important first and rounded from the end,
-// which needs no inverse of H.
+// which needs no inverse of H. Where a grid rounds a tile of columns at once, tiles take their
+// place.
 class ErrorFeedback final : public Rounding {
  public:
   // `hessian` is the upper triangle of the input's second moments, at any scale. Damping is raised
   // if it must be. Null if the Hessian still cannot be factored. `importance`, from other text,
-  // takes the place of the diagonal in `of_itself`.
+  // takes the place of the diagonal in `of_itself`. `tiles` are those of the grids to be used.
   static std::unique_ptr<ErrorFeedback> make(const Matrix& hessian, Damping damping,
-                                             std::span<const float> importance = {});
+                                             std::span<const float> importance = {},
+                                             const std::set<Index>& tiles = {1});
+
+  // The Hessian, prepared for one size of tile.
+  struct Factor {
+    std::vector<Index> order;    // The column at each place.
+    std::vector<float> weights;  // By column: what an error costs once it has been fed back.
+    Matrix feedback;             // R by place, each tile's rows divided by its diagonal block.
+  };
 
  private:
   ErrorFeedback() = default;
-  bool factor(const Matrix& hessian, const std::vector<float>& diagonal);
   void choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const override;
 
-  std::vector<Index> order_;    // The column at each place.
-  std::vector<float> weights_;  // For fitting scales, by column.
-  Matrix feedback_;             // R by place, each row divided by its diagonal entry.
+  std::map<Index, Factor> factors_;
 };
 
 }  // namespace bitmill

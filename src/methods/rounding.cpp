@@ -38,9 +38,10 @@ void NearestRounding::choose(const Grid& grid, ConstMatrixView rows, Codes& code
   slab.at_least(block * kSlabRows);
   std::array<float, Block::kMostValues> equal;
   equal.fill(1);
+  static const float alpha = knob("ALPHA", 0);
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab.data());
-    grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col], codes);
+    grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col], alpha, codes);
   }
 }
 

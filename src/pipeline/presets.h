@@ -16,7 +16,11 @@ struct TensorPlace {
   Index heads_per_kv_head;
   Index experts;
   bool has_importance;
+  bool is_falcon;
 };
+
+// In a Promotion, stands for every tensor that is a stack of experts.
+inline constexpr std::string_view kExperts = "experts";
 
 // Tensors of `role` get `type` where `applies`. The first rule that does wins.
 struct Promotion {
@@ -31,6 +35,8 @@ struct Preset {
   std::uint32_t file_type;  // The value of `general.file_type`.
   std::string_view base_type;
   std::vector<Promotion> promotions{};
+  std::string_view head_type = "Q6_K";
+  std::string_view embedding_type{};  // If it is not tied to the head, and not the base type.
 };
 
 std::span<const Preset> all_presets();

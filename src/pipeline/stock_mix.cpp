@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "model/export.h"
@@ -34,9 +33,15 @@ class StockMix {
     };
     const Index heads = count("attention.head_count", 1);
     const Index kv_heads = count("attention.head_count_kv", heads);
-    model_ = {0, count("block_count", 1), kv_heads > 0 ? heads / kv_heads : 0,
-              count("expert_count", 0), has_importance};
-    seventy_billion_ = model_.layers == 80 &&
+    model_ = {0,
+              count("block_count", 1),
+              kv_heads > 0 ? heads / kv_heads : 0,
+              count("expert_count", 0),
+              has_importance,
+              architecture == "falcon"};
+    // The coarsest presets are exempt from the rule for models of this size.
+    const bool coarse = preset.name.starts_with("IQ1") || preset.name.starts_with("IQ2");
+    seventy_billion_ = !coarse && model_.layers == 80 &&
                        (architecture == "qwen2" || (architecture == "llama" && heads != kv_heads));
     std::set<Index> value_layers;
     for (const Tensor& tensor : checkpoint.tensors) {
@@ -50,15 +55,20 @@ class StockMix {
     const Format& base = *find_format(preset_.base_type);
     if (base.is_float()) return base;
     if (tensor.name == "output.weight" || (tied_ && tensor.name == "token_embd.weight")) {
-      const bool finest = base.name == "Q8_0" || !base.fits(tensor.cols());
-      return fitting_format(*find_format(finest ? "Q8_0" : "Q6_K"), tensor.cols());
+      const bool finest = model_.is_falcon || !base.fits(tensor.cols());
+      return fitting_format(*find_format(finest ? "Q8_0" : preset_.head_type), tensor.cols());
+    }
+    if (tensor.name.ends_with("token_embd.weight") && !preset_.embedding_type.empty()) {
+      return fitting_format(*find_format(preset_.embedding_type), tensor.cols());
     }
     const auto [layer, role] = role_of(tensor.name);
-    return fitting_format(*find_format(type_in_layer(rule_role(role), layer)), tensor.cols());
+    const bool is_experts = role.ends_with("_exps");
+    return fitting_format(*find_format(type_in_layer(rule_role(role), is_experts, layer)),
+                          tensor.cols());
   }
 
  private:
-  std::string_view type_in_layer(std::string_view role, Index layer) const {
+  std::string_view type_in_layer(std::string_view role, bool is_experts, Index layer) const {
     TensorPlace place = model_;
     place.layer = layer;
     if (role == "attn_v") {
@@ -67,10 +77,9 @@ class StockMix {
                     value_layers_.begin();
       place.layers = std::ssize(value_layers_);
     }
-    if (place.experts == 8 && (role == "attn_v" || role == "attn_k")) return "Q8_0";
     const auto rule = std::find_if(
         preset_.promotions.begin(), preset_.promotions.end(), [&](const Promotion& promotion) {
-          return promotion.role == role &&
+          return (promotion.role == role || (is_experts && promotion.role == kExperts)) &&
                  (promotion.applies == nullptr || promotion.applies(place));
         });
     const std::string_view type = rule == preset_.promotions.end() ? preset_.base_type : rule->type;
@@ -99,12 +108,12 @@ std::vector<const Format*> stock_mix(const Preset& preset, const Checkpoint& che
 
 const Format& fitting_format(const Format& format, Index row_length) {
   if (format.fits(row_length)) return format;
-  constexpr std::array<std::array<std::string_view, 2>, 5> kSubstitutes{
-      {{"Q2_K", "Q4_0"}, {"Q3_K", "Q4_0"}, {"Q4_K", "Q5_0"}, {"Q5_K", "Q5_1"}, {"Q6_K", "Q8_0"}}};
-  for (const auto& [wide, narrow] : kSubstitutes) {
-    if (wide == format.name) return fitting_format(*find_format(narrow), row_length);
-  }
-  return float_format(Storage::kF16);
+  if (format.block_size == 32) return float_format(Storage::kF16);
+  std::string_view narrow = format.name.starts_with("IQ") ? "IQ4_NL" : "Q4_0";
+  if (format.name == "Q4_K") narrow = "Q5_0";
+  if (format.name == "Q5_K") narrow = "Q5_1";
+  if (format.name == "Q6_K") narrow = "Q8_0";
+  return fitting_format(*find_format(narrow), row_length);
 }
 
 }  // namespace bitmill

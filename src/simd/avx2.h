@@ -45,6 +45,16 @@ BITMILL_INLINE void store_bytes(std::int8_t* target, Ints values) {
   _mm_storeu_si64(target, _mm_packs_epi16(shorts, shorts));
 }
 
+BITMILL_INLINE Floats look_up(const float* table, Ints places) {
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), as<__m256i>(places)),
+                          _mm256_permutevar8x32_ps(load(table + 8), as<__m256i>(places)),
+                          as<Floats>(places << 28));
+}
+BITMILL_INLINE Words look_up_bytes(const std::uint8_t* table, Words places) {
+  return as<Words>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(places)));
+}
+
 BITMILL_INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
   return sum + as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
 }

@@ -48,6 +48,14 @@ BITMILL_INLINE void store_bytes(std::int8_t* target, Ints values) {
   store(target, _mm512_cvtepi32_epi8(as<__m512i>(values)));
 }
 
+BITMILL_INLINE Floats look_up(const float* table, Ints places) {
+  return _mm512_permutexvar_ps(as<__m512i>(places), load(table));
+}
+BITMILL_INLINE Words look_up_bytes(const std::uint8_t* table, Words places) {
+  return as<Words>(
+      _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), as<__m512i>(places)));
+}
+
 // The accumulating instructions are spelled out: around their intrinsics, GCC 12 copies the
 // accumulator to another register and back on every step.
 BITMILL_INLINE Ints dot_shorts(Ints sum, Words a, Words b) {

@@ -39,6 +39,14 @@ BITMILL_INLINE void store_bytes(std::int8_t* target, Ints values) {
   write_as(target, vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0));
 }
 
+BITMILL_INLINE Floats look_up(const float* table, Ints places) {
+  const auto bytes = as<Bytes>(as<Words>(places) * 0x04040404U + 0x03020100U);
+  return as<Floats>(vqtbl4q_u8(vld1q_u8_x4(reinterpret_cast<const std::uint8_t*>(table)), bytes));
+}
+BITMILL_INLINE Words look_up_bytes(const std::uint8_t* table, Words places) {
+  return as<Words>(vqtbl1q_u8(vld1q_u8(table), as<Bytes>(places)));
+}
+
 BITMILL_INLINE Ints dot_shorts(Ints sum, Words a, Words b) {
   const int16x8_t left = vreinterpretq_s16_u32(a);
   const int16x8_t right = vreinterpretq_s16_u32(b);

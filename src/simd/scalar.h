@@ -66,6 +66,16 @@ inline void store_bytes(std::int8_t* target, Ints values) {
   for (int i = 0; i < kLanes; ++i) target[i] = static_cast<std::int8_t>(values[i]);
 }
 
+// Look-ups in tables of sixteen, by each lane or by each byte.
+inline Floats look_up(const float* table, Ints places) {
+  return each_lane<Floats>([&](int i) { return table[places[i]]; });
+}
+inline Words look_up_bytes(const std::uint8_t* table, Words places) {
+  auto bytes = as<Bytes>(places);
+  for (int i = 0; i < kVectorBytes; ++i) bytes[i] = table[bytes[i]];
+  return as<Words>(bytes);
+}
+
 // sum + a.low * b.low + a.high * b.high, for the two signed 16-bit halves of each lane.
 inline Ints dot_shorts(Ints sum, Words a, Words b) {
   return sum + (as<Ints>(a << 16) >> 16) * (as<Ints>(b << 16) >> 16) +

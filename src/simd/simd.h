@@ -26,6 +26,7 @@
 
 namespace bitmill::BITMILL_ISA::simd {
 
+BITMILL_INLINE Ints min(Ints a, Ints b) { return a < b ? a : b; }
 BITMILL_INLINE Ints max(Ints a, Ints b) { return a > b ? a : b; }
 BITMILL_INLINE Floats abs(Floats a) { return as<Floats>(as<Words>(a) & 0x7FFFFFFFU); }
 BITMILL_INLINE Floats clamp(Floats a, Floats low, Floats high) { return min(max(a, low), high); }

@@ -96,8 +96,8 @@ TEST_P(Products, DoNotSaturateOnExtremeCodes) {
         std::fill_n(x[token], x.cols(), token % 2 == 0 ? 127.0F : -127.0F);
       }
       const float expected =
-          decode_rows(*format, bytes, layout.block)[0][0] * 127 * static_cast<float>(layout.block);
-      for (const Index tokens : {2, 40}) {
+          plain_product(x.view(), decode_rows(*format, bytes, layout.block).view())[0][0];
+      for (const Index tokens : {2, 8, 40}) {
         const Matrix out = run(weights, x.view().row_range(0, tokens));
         EXPECT_FLOAT_EQ(out[0][0], expected) << format->name;
         EXPECT_FLOAT_EQ(out[1][0], -expected) << format->name;

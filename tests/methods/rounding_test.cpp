@@ -38,9 +38,9 @@ InputStatistics statistics_of(const Matrix& x) {
 TEST_P(Methods, PlainRoundingIsAsFineAsTheBitsAllow) {
   const Matrix weights = random_matrix(19, 512, 1, 0.02F);
   for (const Format* format : block_formats()) {
-    // Evenly spaced levels over 2.2 deviations each way would give 1.3; long groups reach further.
+    // No code can get below 2 to the minus bits, and simple ones stay within twice that or so.
     const double allowed =
-        (format->layout.group > 32 ? 2.0 : 1.5) / (1 << format->layout.levels.bits());
+        (format->layout.group > 32 ? 2.2 : 2.6) * std::exp2(-format->bits_per_weight());
     EXPECT_LT(relative_error(rounded(NearestRounding(), *format, weights).view(), weights.view()),
               allowed)
         << format->name;
@@ -52,7 +52,8 @@ TEST_P(Methods, EachBeatsTheLastInEveryFormat) {
   const Matrix x = correlated_inputs(400, 256);
   const Matrix outputs = plain_product(x.view(), weights.view());
   const InputStatistics statistics = statistics_of(x);
-  const auto feedback = ErrorFeedback::make(statistics.products(), kPublishedDamping);
+  const auto feedback =
+      ErrorFeedback::make(statistics.products(), kPublishedDamping, {}, {1, 4, 8});
   ASSERT_NE(feedback, nullptr);
   for (const Format& format : all_formats()) {
     if (format.is_float()) continue;
@@ -68,7 +69,7 @@ TEST_P(Methods, EachBeatsTheLastInEveryFormat) {
 
 TEST_P(Methods, StayFiniteOnDegenerateWeights) {
   const InputStatistics statistics = statistics_of(correlated_inputs(64, 256));
-  const auto feedback = ErrorFeedback::make(statistics.products(), kBroadDamping);
+  const auto feedback = ErrorFeedback::make(statistics.products(), kBroadDamping, {}, {1, 4, 8});
   const NearestRounding unweighted(std::vector<float>(256, 0.0F));
   for (const Format* format : block_formats()) {
     Matrix weights = random_matrix(9, 256, 5);

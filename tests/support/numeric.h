@@ -54,6 +54,8 @@ inline std::vector<std::byte> random_blocks(const Format& format, Index values, 
     Block block;
     format.unpack(&bytes[at], block);
     block.scale = Half::from(normal(random)).value();
+    if (format.layout.scaling == Scaling::kPowerOfTwo)
+      block.scale = std::exp2(std::floor(200 * block.scale));
     block.offset = Half::from(normal(random)).value();
     format.pack(block, &bytes[at]);
   }

@@ -63,6 +63,10 @@ inline void prefetch_output(const Product& product, Index first_token, Index tok
   }
 }
 
+// How far ahead of a stream of weights to fetch, in bytes. Measured: half as far loses a tenth of
+// the bandwidth, and twice as far gains nothing.
+inline constexpr Index kPrefetchDistance = 8192;
+
 // Per-thread space that the paths of all formats share.
 inline thread_local Buffer<std::byte> prepared_weights;
 inline thread_local Buffer<float> running_totals;
