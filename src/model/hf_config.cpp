@@ -135,7 +135,9 @@ Json gather_rope_settings(const Json& config) {
     if (group.is_null()) continue;
     if (!group.is_object()) fail("{} is not an object", key);
     if (group.contains("type")) group.emplace("rope_type", group["type"]);
-    rope.update(group);
+    for (const auto& [name, value] : group.items()) {
+      if (!value.is_null()) rope[name] = value;
+    }
   }
   return rope;
 }

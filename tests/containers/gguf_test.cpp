@@ -86,10 +86,9 @@ TEST_F(Gguf, RoundTripsEveryKindOfValue) {
 }
 
 TEST_F(Gguf, RefusesEveryTruncation) {
-  const std::string whole = contents_of(path_);
-  for (std::size_t size = kGgufMagic.size(); size < whole.size(); ++size) {
-    const auto cut = folder_.write("cut.gguf", whole.substr(0, size));
-    ASSERT_THAT([&] { read_gguf(cut); }, FailsWith("cut.gguf", "truncated")) << size;
+  for (auto size = std::filesystem::file_size(path_) - 1; size >= kGgufMagic.size(); --size) {
+    std::filesystem::resize_file(path_, size);
+    ASSERT_THAT([&] { read_gguf(path_); }, FailsWith("a.gguf", "truncated")) << size;
   }
 }
 

@@ -43,7 +43,7 @@ void survive_damage(const std::filesystem::path& path, const Open& open) {
     for (int i = 0; i <= round % 3; ++i) {
       damaged[random() % whole.size()] = static_cast<char>(round % 2 == 0 ? random() : 0xFF);
     }
-    write_file(path, damaged);
+    OutputFile(path, OutputFile::Existing::kKeep).write_at(0, std::as_bytes(std::span(damaged)));
     try {
       open();
     } catch (const Error&) {

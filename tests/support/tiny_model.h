@@ -9,7 +9,7 @@
 
 #include "containers/json_file.h"
 #include "containers/safetensors.h"
-#include "text/unicode.h"
+#include "text/bpe/vocabulary.h"
 
 namespace bitmill {
 
