@@ -121,7 +121,8 @@ TEST_F(Opening, RefusesByNameWhatItWouldGetWrong) {
 
 // The expected values are those of transformers' ROPE_INIT_FUNCTIONS.
 TEST_F(Opening, RopeScalingGivesTheReferenceFrequenciesInEitherLayout) {
-  const auto check = [&](std::string_view scaling, std::vector<float> expected, float magnitude) {
+  const auto check = [&](std::string_view scaling, const std::vector<float>& expected,
+                         float magnitude) {
     const Checkpoint older = open_with(fmt::format(R"({{"rope_scaling": {{{}}}}})", scaling));
     const Checkpoint newer = open_with(fmt::format(
         R"({{"rope_theta": null, "rope_parameters": {{"rope_theta": 1000.0, {}}}}})", scaling));
