@@ -44,6 +44,11 @@ bitmill_test(text base simd formats containers text)
 bitmill_test(model ${model_layers})
 bitmill_test(pipeline ${BITMILL_LAYERS})
 
+add_executable(write_tiny_model support/write_tiny_model.cpp)
+bitmill_link(write_tiny_model base simd formats containers text)
+target_link_libraries(write_tiny_model PRIVATE bitmill_test_settings)
+add_test(NAME program COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quantize_and_run.sh ${PROJECT_BINARY_DIR})
+
 add_test(NAME source_layout COMMAND ${CMAKE_COMMAND}
   -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS};cli"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/source_layout.cmake)
