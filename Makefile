@@ -1,0 +1,82 @@
+# The entry points. CMake does the building; each target first installs the packages that it lacks.
+#
+#   make              the program, at build/bitmill
+#   make demo         quantize a small model and ask it a question
+#   make test         the C++ tests
+#   make install      into PREFIX
+#   make clean
+#   make lint         formatting and static checks
+#   make sanitize     the C++ tests under the address and undefined-behaviour sanitizers
+#   make portability  the kernels on Arm, and the program on older x86 processors, under qemu
+#   make peers        comparisons with llama.cpp and the Python packages
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+
+BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config libcli11-dev \
+  libcurl4-openssl-dev libfmt-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev
+TEST_PACKAGES := $(BUILD_PACKAGES) libgmock-dev libgtest-dev librapidcheck-dev
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format clang-tidy python3-venv shellcheck
+PORTABILITY_PACKAGES := $(TEST_PACKAGES) g++-aarch64-linux-gnu googletest qemu-user
+
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+CTEST := ctest --output-on-failure --no-tests=error --parallel $(shell getconf _NPROCESSORS_ONLN)
+LINTERS := $(BUILD)/linters
+
+.PHONY: all demo test install clean lint sanitize portability peers
+# The targets share a build folder and the package manager, and Ninja uses every core by itself.
+.NOTPARALLEL:
+
+all:
+	@scripts/install_packages.sh $(BUILD_PACKAGES)
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target bitmill
+
+demo: all
+	$(BUILD)/bitmill quantize $(DEMO_MODEL) -o $(BUILD)/demo.gguf --force
+	$(BUILD)/bitmill run $(BUILD)/demo.gguf --temperature 0 -n 100 -p "What is the capital of France?"
+
+test:
+	@scripts/install_packages.sh $(TEST_PACKAGES)
+	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON
+	cmake --build $(BUILD)
+	$(CTEST) --test-dir $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)
+
+lint:
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	@scripts/make_venv.sh $(LINTERS) scripts/requirements-lint.txt
+	find src tests -name '*.cpp' -o -name '*.h' | xargs clang-format --dry-run --Werror
+	shellcheck .ci/run scripts/*.sh tests/*.sh
+	$(LINTERS)/bin/ruff format --check .
+	$(LINTERS)/bin/ruff check .
+	$(LINTERS)/bin/mypy $(wildcard bench/*.py scripts/*.py)
+	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON
+	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)
+
+sanitize:
+	$(MAKE) test BUILD=$(BUILD)/sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DBITMILL_SANITIZE=ON"
+
+# The scalar kernels are left out on Arm: they are tested natively, and are slow to emulate.
+portability:
+	@scripts/install_packages.sh $(PORTABILITY_PACKAGES)
+	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON
+	cmake --build $(BUILD) --target bitmill write_tiny_model
+	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Nehalem
+	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Haswell
+	$(CONFIGURE) -B $(BUILD)/arm --toolchain $(CURDIR)/cmake/Aarch64.cmake \
+	  -DBITMILL_TESTS=ON -DBITMILL_KERNELS_ONLY=ON
+	cmake --build $(BUILD)/arm
+	GTEST_FILTER='-*/scalar' $(CTEST) --test-dir $(BUILD)/arm
+
+peers: all
+	BITMILL=$(abspath $(BUILD))/bitmill scripts/peers.sh \
+	  sh -c '"$$PEER_PYTHON" -m pytest tests/peers $(PYTEST_FLAGS)'
