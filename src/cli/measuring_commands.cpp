@@ -71,12 +71,10 @@ int eval_command(const EvaluateOptions& options, std::optional<double> most_kl, 
 }
 
 int bench_command(const ModelLocation& model, const SpeedOptions& options, Style style) {
-  const SpeedReport report = measure_speed(open_checkpoint(model), options);
-  const double limit_gb = report.limits.read_bytes_per_second / 1e9;
-  const double limit_gop = report.limits.operations_per_second / 1e9;
+  const std::vector<SpeedTest> results = measure_speed(open_checkpoint(model), options);
   if (style == Style::kJson) {
     Document tests = Document::array();
-    for (const SpeedTest& test : report.tests) {
+    for (const SpeedTest& test : results) {
       tests.push_back({{"n_prompt", test.prompt},
                        {"n_gen", test.generation},
                        {"n_depth", options.depth},
@@ -87,24 +85,26 @@ int bench_command(const ModelLocation& model, const SpeedOptions& options, Style
                        {"gb_s", test.bytes_per_second / 1e9},
                        {"gop_s", test.operations_per_second / 1e9},
                        {"limit_ts", test.limit_tokens_per_second},
-                       {"limit_gb_s", limit_gb},
-                       {"limit_gop_s", limit_gop}});
+                       {"limit_gb_s", test.limits.read_bytes_per_second / 1e9},
+                       {"limit_gop_s", test.limits.operations_per_second / 1e9}});
     }
     print_json(tests);
     return 0;
   }
-  fmt::print("{:<16}{:>18}{:>8}{:>8}{:>14}\n", "test", "tokens/s", "GB/s", "Gop/s", "of the limit");
-  for (const SpeedTest& test : report.tests) {
-    fmt::print("{:<16}{:>18}{:>8.1f}{:>8.0f}{:>13.0f}%\n",
+  fmt::print("{:<16}{:>18}{:>18}{:>18}{:>14}\n",
+             fmt::format("{} x {}", thread_count(), isa_name(active_isa())), "tokens/s",
+             "GB/s / limit", "Gop/s / limit", "of the limit");
+  for (const SpeedTest& test : results) {
+    fmt::print("{:<16}{:>18}{:>18}{:>18}{:>13.0f}%\n",
                test.prompt > 0 ? fmt::format("prompt {}", test.prompt)
                                : fmt::format("generate {}", test.generation),
                fmt::format("{:.1f} ± {:.1f}", test.tokens_per_second, test.standard_deviation),
-               test.bytes_per_second / 1e9, test.operations_per_second / 1e9,
+               fmt::format("{:.1f} / {:.1f}", test.bytes_per_second / 1e9,
+                           test.limits.read_bytes_per_second / 1e9),
+               fmt::format("{:.0f} / {:.0f}", test.operations_per_second / 1e9,
+                           test.limits.operations_per_second / 1e9),
                100 * test.tokens_per_second / test.limit_tokens_per_second);
   }
-  fmt::print("{:<34}{:>8.1f}{:>8.0f}\n",
-             fmt::format("limits of {} threads, {}", thread_count(), isa_name(active_isa())),
-             limit_gb, limit_gop);
   return 0;
 }
 

@@ -152,7 +152,7 @@ class Program {
   static void add_output_options(CLI::App& command, Index& split_size, bool& replace) {
     command
         .add_option("--split-size", split_size,
-                    "Write a GGUF in parts of at most this size, such as 48GB")
+                    "Write a GGUF in parts with this much tensor data at most, such as 48GB")
         ->transform(CLI::AsSizeValue(true).description(""))
         ->type_name("SIZE");
     command.add_flag("--force", replace, "Replace an existing output");

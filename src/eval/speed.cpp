@@ -8,72 +8,58 @@
 #include "base/progress.h"
 #include "kernels/limits.h"
 #include "model/engine.h"
-#include "model/export.h"
 #include "simd/isa.h"
 
 namespace bitmill {
 namespace {
 
-// The best rate of a few runs of `work(thread)`, which returns how much it did, on all threads.
+// The rate of `work(thread)`, which returns how much it did, on all threads at once.
 template <class Work>
-double best_rate(const Work& work) {
-  double best = 0;
+double rate_of(const Work& work) {
   std::vector<double> done(thread_count());
-  for (int run = 0; run < 8; ++run) {
-    const Stopwatch clock;
-    parallel_for(std::ssize(done), [&](Index thread) { done[thread] = work(thread); });
-    best = std::max(best, std::accumulate(done.begin(), done.end(), 0.0) / clock.seconds());
-  }
-  return best;
+  const Stopwatch clock;
+  parallel_for(std::ssize(done), [&](Index thread) { done[thread] = work(thread); });
+  return std::accumulate(done.begin(), done.end(), 0.0) / clock.seconds();
 }
 
-// The work of one step through the model.
+// The work of one step through the model. Bytes are the file's, whatever their layout in memory.
 struct Workload {
   Index weight_bytes = 0;
   Index layer_weights = 0;
   Index head_weights = 0;
   Storage storage = Storage::kF32;
 
-  explicit Workload(const Checkpoint& model) {
-    const Tensor& head = head_tensor(model);
-    weight_bytes = head.bytes();
-    head_weights = head.elements();
-    for (const Tensor& tensor : model.tensors) {
-      if (role_of(tensor.name).layer < 0 || !is_quantizable(tensor)) continue;
-      weight_bytes += tensor.bytes();
-      layer_weights += tensor.elements();
-      storage = std::max(storage, tensor.format->storage);
+  explicit Workload(const std::vector<const Weights*>& matrices) {
+    for (const Weights* matrix : matrices) {
+      const Index count = matrix->rows() * matrix->cols();
+      weight_bytes += matrix->format().bytes_for(count);
+      (matrix == matrices[0] ? head_weights : layer_weights) += count;
+      storage = std::max(storage, matrix->format().storage);
     }
   }
 };
 
-// Reading is timed on as many bytes as the model has, so that caches help it as much.
-MachineLimits measure_limits(const Workload& work) {
+// Reading is timed on the model's own weights, so that caches help it as much.
+MachineLimits measure_limits(const std::vector<const Weights*>& matrices, Storage storage) {
   const LimitKernels& kernels = dispatch<LimitKernels>();
-  const Index share =
-      round_up(std::min(work.weight_bytes, Index{1} << 30) / thread_count() + 1, 64);
-  Buffer<std::byte> memory(share * thread_count());
-  parallel_for(thread_count(),
-               [&](Index thread) { std::memset(&memory[thread * share], 1, share); });
-  const double read = best_rate([&](Index thread) {
-    kernels.read({&memory[thread * share], static_cast<std::size_t>(share)});
-    return static_cast<double>(share);
+  const double read = rate_of([&](Index thread) {
+    std::size_t total = 0;
+    for (const Weights* matrix : matrices) {
+      const std::size_t share = matrix->bytes().size() / thread_count() / 64 * 64;
+      kernels.read(matrix->bytes().subspan(thread * share, share));
+      total += share;
+    }
+    return static_cast<double>(total);
   });
-  auto multiply =
-      work.storage == Storage::kBF16 ? kernels.multiply_bfloat16 : kernels.multiply_floats;
-  if (work.storage == Storage::kBlocks) multiply = kernels.multiply_bytes;
-  return {read, best_rate([&](Index) { return multiply(200000); })};
+  auto multiply = storage == Storage::kBF16 ? kernels.multiply_bfloat16 : kernels.multiply_floats;
+  if (storage == Storage::kBlocks) multiply = kernels.multiply_bytes;
+  return {read, rate_of([&](Index) { return multiply(200000); })};
 }
 
 class Bench {
  public:
-  Bench(const Checkpoint& model, const SpeedOptions& options, const Workload& work,
-        const MachineLimits& limits)
-      : engine_(model),
-        sequence_(engine_.config()),
-        options_(options),
-        work_(work),
-        limits_(limits) {
+  Bench(const Checkpoint& model, const SpeedOptions& options)
+      : engine_(model), sequence_(engine_.config()), options_(options), work_(engine_.weights()) {
     if (options.depth > 0) feed(options.depth);
   }
 
@@ -83,11 +69,20 @@ class Bench {
     sequence_.reserve(options_.depth + steps * tokens);
     feed(tokens);  // To warm up.
     std::vector<float> rates;
+    // On a shared machine the limits move, so they are measured between the runs.
+    MachineLimits limits{};
     for (Index repetition = 0; repetition < options_.repetitions; ++repetition) {
       sequence_.truncate(options_.depth);
       const Stopwatch clock;
       for (Index step = 0; step < steps; ++step) feed(tokens);
       rates.push_back(static_cast<float>(static_cast<double>(steps * tokens) / clock.seconds()));
+      for (int i = 0; i < 2; ++i) {
+        const MachineLimits now = measure_limits(engine_.weights(), work_.storage);
+        limits.read_bytes_per_second =
+            std::max(limits.read_bytes_per_second, now.read_bytes_per_second);
+        limits.operations_per_second =
+            std::max(limits.operations_per_second, now.operations_per_second);
+      }
       progress.advance(1);
     }
     const Estimate rate = estimate(rates);
@@ -107,8 +102,9 @@ class Bench {
             .standard_deviation = rate.standard_error * std::sqrt(rates.size()),
             .bytes_per_second = bytes * rate.mean,
             .operations_per_second = operations * rate.mean,
-            .limit_tokens_per_second = std::min(limits_.read_bytes_per_second / bytes,
-                                                limits_.operations_per_second / operations)};
+            .limits = limits,
+            .limit_tokens_per_second = std::min(limits.read_bytes_per_second / bytes,
+                                                limits.operations_per_second / operations)};
   }
 
  private:
@@ -122,14 +118,13 @@ class Bench {
   Engine engine_;
   Sequence sequence_;
   const SpeedOptions& options_;
-  const Workload& work_;
-  const MachineLimits& limits_;
+  Workload work_;
   std::mt19937_64 random_;
 };
 
 }  // namespace
 
-SpeedReport measure_speed(const Checkpoint& model, const SpeedOptions& options) {
+std::vector<SpeedTest> measure_speed(const Checkpoint& model, const SpeedOptions& options) {
   std::vector<std::pair<Index, Index>> tests;
   for (const Index prompt : options.prompts) {
     if (prompt > 0) tests.emplace_back(prompt, 0);
@@ -144,17 +139,16 @@ SpeedReport measure_speed(const Checkpoint& model, const SpeedOptions& options) 
            options.depth + prompt + generation);
     }
   }
-  const Workload work(model);
-  SpeedReport report{measure_limits(work), {}};
+  std::vector<SpeedTest> results;
   Progress progress("Timing", static_cast<double>(std::ssize(tests) * options.repetitions));
-  Bench bench(model, options, work, report.limits);
+  Bench bench(model, options);
   for (const auto& [prompt, generation] : tests) {
-    SpeedTest& test = report.tests.emplace_back(
+    SpeedTest& test = results.emplace_back(
         bench.run(std::max<Index>(generation, 1), std::max<Index>(prompt, 1), progress));
     test.prompt = prompt;
     test.generation = generation;
   }
-  return report;
+  return results;
 }
 
 }  // namespace bitmill

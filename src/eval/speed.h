@@ -30,15 +30,11 @@ struct SpeedTest {
   // The weights and cache that must be read, and the arithmetic that must be done, over the time.
   double bytes_per_second;
   double operations_per_second;
+  MachineLimits limits;
   // If the scarcer of the two resources were used in full.
   double limit_tokens_per_second;
 };
 
-struct SpeedReport {
-  MachineLimits limits;
-  std::vector<SpeedTest> tests;
-};
-
-SpeedReport measure_speed(const Checkpoint& model, const SpeedOptions& options);
+std::vector<SpeedTest> measure_speed(const Checkpoint& model, const SpeedOptions& options);
 
 }  // namespace bitmill

@@ -14,7 +14,9 @@ namespace {
 // cache. Their scores stay in the second.
 constexpr Index kQueryTile = 24;
 constexpr Index kValueStretch = 128;
-constexpr Index kTaskTokens = 96;
+constexpr Index kTaskTokens = 2 * KvCache::kKeyTile;
+// One head's part of successive rows is too scattered for the processor to foresee.
+constexpr Index kRowsAhead = 8;
 
 // Some of a segment's tokens, for one key head and the query heads that share it.
 struct Piece {
@@ -62,6 +64,10 @@ void append(const Attention& job, const Piece& piece) {
   const View<Half> values = piece.cache->values(piece.head);
   for (Index token = 0; token < piece.tokens; ++token) {
     const Index row = piece.first_row + token;
+    if (token + kRowsAhead < piece.tokens) {
+      prefetch(job.keys[row + kRowsAhead] + piece.head * size, size);
+      prefetch(job.values[row + kRowsAhead] + piece.head * size, size);
+    }
     float key[kLargestHeadSize];
     prepare_head(job, job.keys[row] + piece.head * size, job.key_norm, piece.position + token, 1,
                  key);
@@ -125,7 +131,12 @@ void attend_tile(const Attention& job, const Piece& piece, Index first, Index co
                             piece.cache->keys(piece.head, key));
   }
   float sums[kQueryTile];
-  for (Index i = 0; i < count; ++i) sums[i] = weigh(weights[i], visible(i), total);
+  for (Index i = 0; i < count; ++i) {
+    if (first + kQueryTile + i < piece.tokens * sharing)
+      prefetch(job.queries[row_of(kQueryTile + i)] + col_of(kQueryTile + i), size);
+    prefetch(job.out[row_of(i)] + col_of(i), size);
+    sums[i] = weigh(weights[i], visible(i), total);
+  }
 
   // The queries have done their work, and their place takes the results.
   const View<Half> values = piece.cache->values(piece.head);
@@ -158,8 +169,9 @@ void attend(const Attention& job) {
     assert(segment.position + segment.tokens <= segment.cache->capacity());
     for (Index head = 0; head < job.keys.cols / job.head_size; ++head) {
       // Late tokens see the most keys; they go first, so that threads finish together.
-      for (Index end = segment.tokens; end > 0; end -= kTaskTokens) {
-        const Index first = std::max<Index>(0, end - kTaskTokens);
+      for (Index first = (segment.tokens - 1) / kTaskTokens * kTaskTokens; first >= 0;
+           first -= kTaskTokens) {
+        const Index end = std::min(segment.tokens, first + kTaskTokens);
         pieces.push_back(
             {segment.cache, head, first_row + first, segment.position + first, end - first});
       }

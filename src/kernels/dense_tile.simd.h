@@ -76,9 +76,7 @@ void dense_strip(MatrixView c, Update update, Strided a, View<const typename Ste
   for (Index row = 0; row < c.rows; row += kDenseRows, a.data += kDenseRows * a.row_stride) {
     const Index rows = std::min<Index>(kDenseRows, c.rows - row);
     if (update != Update::kReplace) {
-      for (Index r = row; r < row + rows; ++r) {
-        for (Index col = 0; col < c.cols; col += 16) __builtin_prefetch(c[r] + col, 1);
-      }
+      for (Index r = row; r < row + rows; ++r) prefetch(c[r], c.cols);
     }
     kTiles[(rows - 1) * kDenseVectors + vectors - 1](c[row], c.stride, update, a, b.data, b.stride,
                                                      b.rows);

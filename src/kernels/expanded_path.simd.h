@@ -100,8 +100,7 @@ void run_expanded(const Product& product, const std::byte* encoded, Index first_
       for (Index vector = 0; vector < Expanded::kVectors; ++vector) {
         const std::byte* next = last ? panels + (Expanded::kVectors + vector) * blocks * kBytes
                                      : panels + (vector * blocks + first + count) * kBytes;
-        for (Index at = tile * share; at < (tile + 1) * share; at += 64)
-          __builtin_prefetch(next + at, 0, 2);
+        prefetch(next + tile * share, share);
       }
       const auto* own = x + (tile * blocks + first) * kTokens;
       const auto* next =

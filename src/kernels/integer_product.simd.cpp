@@ -34,11 +34,7 @@ constexpr auto kernels_for_each(types::List<Types...>) {
 }
 
 const FormatKernels& kernels_for(const Format& format) {
-#ifdef ONLY
-  static constexpr auto kAll = kernels_for_each(types::List<ONLY>{});
-#else
   static constexpr auto kAll = kernels_for_each(types::All{});
-#endif
   return *std::find_if(kAll.begin(), kAll.end(), [&](const FormatKernels& kernels) {
     return kernels.gguf_type == format.gguf_type;
   });

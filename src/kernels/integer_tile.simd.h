@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/path_support.simd.h"
 #include "kernels/product_path.h"
 #include "simd/simd.h"
 
@@ -76,7 +77,10 @@ struct EncodedBlock {
 
 template <Arithmetic A>
 void encode_blocks(const float* row, Index cols, Index stride, EncodedBlock<A>* blocks) {
-  for (Index i = 0; i < cols / A.block; ++i) blocks[i * stride].encode(row + i * A.block);
+  for (Index i = 0; i < cols / A.block; ++i) {
+    prefetch(row + i * A.block + kPrefetchDistance / sizeof(float), A.block);
+    blocks[i * stride].encode(row + i * A.block);
+  }
 }
 
 template <Arithmetic A, int Tokens>

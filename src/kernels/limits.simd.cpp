@@ -1,6 +1,7 @@
 #include "kernels/limits.h"
 
 #include "kernels/dense_tile.simd.h"
+#include "kernels/path_support.simd.h"
 
 namespace bitmill::BITMILL_ISA {
 namespace {
@@ -14,7 +15,7 @@ volatile std::uint32_t unknown = 0;
 std::uint32_t read(std::span<const std::byte> bytes) {
   Words sum{};
   for (std::size_t line = 0; line + 64 <= bytes.size(); line += 64) {
-    __builtin_prefetch(bytes.data() + line + 4096);
+    __builtin_prefetch(bytes.data() + line + kPrefetchDistance);
     unroll<64 / kVectorBytes>([&](Index i) BITMILL_INLINE_LAMBDA {
       sum += load<Words>(&bytes[line + i * kVectorBytes]);
     });

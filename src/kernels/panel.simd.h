@@ -180,9 +180,7 @@ void make_panels(const Format& format, const std::byte* blocks, Index rows, Inde
         format.unpack(blocks + (first + row) * row_bytes + at, unpacked[row]);
       }
       // So many short rows side by side defeat the processor's own prefetching.
-      const std::byte* next_panel = blocks + (first + kLanes) * row_bytes + at * kLanes;
-      for (Index i = 0; i < format.block_bytes * kLanes; i += 64)
-        __builtin_prefetch(next_panel + i);
+      prefetch(blocks + (first + kLanes) * row_bytes + at * kLanes, format.block_bytes * kLanes);
       PanelBlock<L>::write(unpacked, panels);
     }
   }

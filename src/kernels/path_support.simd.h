@@ -57,9 +57,7 @@ inline void prefetch_output(const Product& product, Index first_token, Index tok
                             Index first_row, Index rows) {
   const Index last_token = std::min(first_token + tokens, product.out.rows);
   for (Index token = first_token; token < last_token; ++token) {
-    for (Index row = 0; row < rows; row += 16) {
-      __builtin_prefetch(product.out[token] + first_row + row, 1);
-    }
+    prefetch(product.out[token] + first_row, rows);
   }
 }
 

@@ -27,6 +27,11 @@ class Weights {
   Index rows() const { return rows_; }
   Index cols() const { return cols_; }
   const std::byte* data() const { return floats_ ? floats_.get() : panels_.data(); }
+  // All that a product reads.
+  std::span<const std::byte> bytes() const {
+    return {data(),
+            static_cast<std::size_t>(floats_ ? rows_ * format_->bytes_for(cols_) : panels_.size())};
+  }
   // Those of the instruction set that laid the panels out.
   const IntegerProductKernels& integer_kernels() const { return *integer_kernels_; }
 

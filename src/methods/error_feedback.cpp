@@ -11,10 +11,6 @@
 #include "simd/isa.h"
 
 namespace bitmill {
-inline float knob(const char* name, float fallback) {
-  const char* v = getenv(name);
-  return v ? atof(v) : fallback;
-}
 namespace {
 
 std::vector<float> damped_diagonal(const Matrix& hessian, Damping damping,
@@ -37,6 +33,10 @@ std::vector<float> damped_diagonal(const Matrix& hessian, Damping damping,
   }
   return diagonal;
 }
+
+// Feedback pushes targets outward, and scales that least squares has shrunk would clip them.
+// Measured: 2% to 6% less KL. Without feedback it does harm.
+constexpr float kRestoredGain = 1;
 
 using Factor = ErrorFeedback::Factor;
 
@@ -170,8 +170,6 @@ std::unique_ptr<ErrorFeedback> ErrorFeedback::make(const Matrix& hessian, Dampin
   for (Index i = 0; i < hessian.rows(); ++i) {
     if (!std::isfinite(hessian[i][i])) return nullptr;
   }
-  damping.of_itself = knob("DI", damping.of_itself);
-  damping.of_median = knob("DM", damping.of_median);
   std::unique_ptr<ErrorFeedback> method(new ErrorFeedback);
   for (const Index tile : tiles) {
     constexpr std::array kMoreDamping{0.0F, 0.1F, 1.0F};
@@ -191,12 +189,11 @@ void ErrorFeedback::choose(const Grid& grid, ConstMatrixView rows, Codes& codes)
   thread_local Buffer<float> error_storage;
   const MatrixView slab(slab_storage.at_least(rows.cols * kSlabRows), rows.cols, kSlabRows);
   const MatrixView errors(error_storage.at_least(rows.cols * kSlabRows), rows.cols, kSlabRows);
-  static const float alpha = knob("GALPHA", 0);
   const Factor& factor = factors_.at(grid.tile());
   const Index block = grid.format().block_size;
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab[col]);
-    grid.fit(col, slab[col], &factor.weights[col], alpha, codes);
+    grid.fit(col, slab[col], &factor.weights[col], kRestoredGain, codes);
   }
   Sweep(grid, factor, slab, errors, codes).run(0, rows.cols);
 }

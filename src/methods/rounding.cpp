@@ -3,14 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
-#include <cmath>
 
 namespace bitmill {
-
-inline float knob(const char* name, float fallback) {
-  const char* v = getenv(name);
-  return v ? atof(v) : fallback;
-}
 
 void Rounding::quantize(const Grid& grid, ConstMatrixView rows, std::byte* bytes) const {
   assert(rows.rows <= kSlabRows && grid.format().fits(rows.cols));
@@ -27,8 +21,7 @@ NearestRounding::NearestRounding(std::span<const float> importance)
   std::vector<float> sorted = weights_;
   const auto median = sorted.begin() + std::ssize(sorted) / 2;
   std::nth_element(sorted.begin(), median, sorted.end());
-  for (float& weight : weights_)
-    weight = std::pow(weight + knob("FLOOR", 0.05F) * *median, knob("POW", 1));
+  for (float& weight : weights_) weight += 0.02F * *median;
 }
 
 void NearestRounding::choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const {
@@ -38,10 +31,10 @@ void NearestRounding::choose(const Grid& grid, ConstMatrixView rows, Codes& code
   slab.at_least(block * kSlabRows);
   std::array<float, Block::kMostValues> equal;
   equal.fill(1);
-  static const float alpha = knob("ALPHA", 0);
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab.data());
-    grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col], alpha, codes);
+    grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col],
+             /*restored_gain=*/0, codes);
   }
 }
 

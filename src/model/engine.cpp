@@ -29,6 +29,17 @@ Engine::Engine(const Checkpoint& checkpoint, const LoadWeights& load)
     layers_[i] = load_layer(checkpoint, config(), i, load);
 }
 
+std::vector<const Weights*> Engine::weights() const {
+  std::vector<const Weights*> all{&head_.matrices[0].weights};
+  for (const Layer& layer : layers_) {
+    for (const Projection* projection : {&layer.attention_in, &layer.attention_out,
+                                         &layer.feed_forward_in, &layer.feed_forward_out}) {
+      for (const Linear& linear : projection->matrices) all.push_back(&linear.weights);
+    }
+  }
+  return all;
+}
+
 MatrixView Engine::advance(std::span<const Feed> feeds) {
   std::vector<Index> lengths;
   for (const Feed& feed : feeds) {

@@ -42,6 +42,9 @@ class Engine {
 
   const ModelConfig& config() const { return forward_.config(); }
 
+  // Every matrix that a step multiplies by.
+  std::vector<const Weights*> weights() const;
+
   // Runs all the feeds together. Returns a row for each: the logits after its last token, which
   // stay valid until the next call.
   MatrixView advance(std::span<const Feed> feeds);

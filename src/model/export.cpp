@@ -20,35 +20,19 @@ namespace fs = std::filesystem;
 namespace {
 
 // Parts of the names of tensors that are small, or are not the matrix of a product.
-constexpr std::array<std::string_view, 29> kNeverQuantized = {"_norm.weight",
-                                                              "ffn_gate_inp.weight",
-                                                              "ffn_gate_tid2eid.weight",
-                                                              "position_embd",
-                                                              "token_types.weight",
-                                                              "altup",
-                                                              "laurel",
-                                                              "per_layer_model_proj",
-                                                              "ssm_conv1d",
-                                                              "shortconv.conv.weight",
-                                                              "conv_dw",
-                                                              "attn_rel_b.weight",
-                                                              ".rel_pos",
-                                                              ".patch_embd",
-                                                              "time_mix_first.weight",
-                                                              "time_mix_w0.weight",
-                                                              "time_mix_w1.weight",
-                                                              "time_mix_w2.weight",
-                                                              "time_mix_v0.weight",
-                                                              "time_mix_v1.weight",
-                                                              "time_mix_v2.weight",
-                                                              "time_mix_a0.weight",
-                                                              "time_mix_a1.weight",
-                                                              "time_mix_a2.weight",
-                                                              "time_mix_g1.weight",
-                                                              "time_mix_g2.weight",
-                                                              "time_mix_decay_w1.weight",
-                                                              "time_mix_decay_w2.weight",
-                                                              "time_mix_lerp_fused.weight"};
+// clang-format off
+constexpr auto kNeverQuantized = std::to_array<std::string_view>({
+    "_norm.weight", "ffn_gate_inp.weight", "ffn_gate_tid2eid.weight", "position_embd",
+    "token_types.weight", "altup", "laurel", "per_layer_model_proj", "ssm_conv1d",
+    "shortconv.conv.weight", "conv_dw", "attn_rel_b.weight", ".rel_pos", ".patch_embd",
+    "time_mix_first.weight", "time_mix_w0.weight", "time_mix_w1.weight", "time_mix_w2.weight",
+    "time_mix_v0.weight", "time_mix_v1.weight", "time_mix_v2.weight", "time_mix_a0.weight",
+    "time_mix_a1.weight", "time_mix_a2.weight", "time_mix_g1.weight", "time_mix_g2.weight",
+    "time_mix_decay_w1.weight", "time_mix_decay_w2.weight", "time_mix_lerp_fused.weight",
+    "engram_gate.weight", "conv2d_spatial.weight", "indexer.k_proj.weight", "indexer.q_proj.weight",
+    "sam.pos_embd", "sam.neck.", "sam.net_", ".patch_merger", "a.rvq.codebook", "mm.a.code_embd",
+    "a.conv1d."});
+// clang-format on
 
 std::uint32_t file_type_of(const Format& format) {
   constexpr std::uint32_t kMostlyBF16 = 32;

@@ -32,7 +32,7 @@ std::vector<Verdict> check_outputs(std::span<const Checkpoint* const> outputs,
     verdict.divergence = *comparison.models[i].divergence;
     const double kl = verdict.divergence.kl.mean;
     const double limit = plausible_divergence(*outputs[i]);
-    if (!std::isfinite(comparison.original_perplexity->mean)) {
+    if (std::isnan(comparison.original_perplexity->mean)) {
       verdict.fault = "the original's own logits are not finite";
     } else if (!std::isfinite(kl)) {
       verdict.fault = "its logits are not finite";

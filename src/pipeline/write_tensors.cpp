@@ -3,11 +3,29 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cmath>
 #include <deque>
 
 #include "methods/error_feedback.h"
 
 namespace bitmill {
+namespace {
+
+// An imatrix seldom covers the head. The norm before it is a fair guide: the columns that it
+// amplifies are also those that were large already, hence the fourth power. Empty for other
+// tensors.
+std::vector<float> guess_importance(const Checkpoint& source, const Tensor& tensor) {
+  if (!can_run(source) || &tensor != &head_tensor(source)) return {};
+  const Norm norm = load_final_norm(source, read_config(source));
+  std::vector<float> importance;
+  for (std::size_t i = 0; i < norm.weights.size(); ++i) {
+    const float size = std::hypot(norm.weights[i], norm.biases.empty() ? 0 : norm.biases[i]);
+    importance.push_back(std::pow(std::min(size, 1e6F), 4.0F));
+  }
+  return importance;
+}
+
+}  // namespace
 
 void write_calibrated(const Checkpoint& source, std::span<const Text> texts,
                       const Approach& approach, const std::set<std::string>& only,
@@ -29,8 +47,9 @@ void write_calibrated(const Checkpoint& source, std::span<const Text> texts,
       }
     }
     if (!rounding) rounding = std::make_unique<NearestRounding>(statistics.importance());
-    for (const std::size_t tensor : tensors)
+    for (const std::size_t tensor : tensors) {
       files.write(tensor, std::array<const Rounding*, 1>{rounding.get()});
+    }
   };
   using Detail = InputStatistics::Detail;
   calibrate(source, texts, approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
@@ -44,12 +63,15 @@ void write_the_rest(const Checkpoint& source, const GivenImportance& given, Targ
     if (!files.is_written(i)) total += static_cast<double>(source.tensors[i].elements());
   }
   std::optional<Progress> progress;
-  if (constexpr double kWorthShowing = 1e7; total > kWorthShowing)
+  if (constexpr double kWorthShowing = 1e7; total > kWorthShowing) {
     progress.emplace("Quantizing", total);
+  }
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     if (files.is_written(i)) continue;
     const Tensor& tensor = source.tensors[i];
-    const std::vector<float> importance = given.of(tensor.name);
+    const bool guesses = !given.empty() && !given.has(tensor.name);
+    const std::vector<float> importance =
+        guesses ? guess_importance(source, tensor) : given.of(tensor.name);
     const std::size_t width = importance.empty() ? 0 : tensor.cols();
     std::deque<NearestRounding> methods;
     std::vector<const Rounding*> roundings;

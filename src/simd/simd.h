@@ -54,6 +54,16 @@ BITMILL_INLINE void each_vector(Index count, const Body& body) {
   if (start < count) body(start, count - start);
 }
 
+// Asks for the cache lines of some values.
+template <class T>
+BITMILL_INLINE void prefetch(const T* first, Index count) {
+  for (Index at = 0; at < count * Index{sizeof(T)}; at += 64) {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(first) + at);
+  }
+  // GCC drops calls to a function that does nothing else.
+  asm volatile("");
+}
+
 BITMILL_INLINE Floats load_bfloat16(const void* source) {
   return as<Floats>(load_shorts(source) << 16);
 }

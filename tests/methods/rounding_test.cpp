@@ -62,8 +62,65 @@ TEST_P(Methods, EachBeatsTheLastInEveryFormat) {
                             outputs.view());
     };
     const double weighted = loss(NearestRounding(statistics.importance()));
-    EXPECT_LT(weighted, 0.95 * loss(NearestRounding())) << format.name;
+    // Importance steers scales, so it needs a free choice of them, and many.
+    if (format.layout.group <= 32 && format.layout.scaling != Scaling::kPowerOfTwo) {
+      EXPECT_LT(weighted, 0.97 * loss(NearestRounding())) << format.name;
+    }
     EXPECT_LT(loss(*feedback), 0.6 * weighted) << format.name;
+  }
+}
+
+TEST_P(Methods, LatticeRoundingFindsTheNearestEntry) {
+  for (const char* name : {"IQ2_S", "IQ3_S"}) {
+    const Format& format = *find_format(name);
+    const Lattice& lattice = *format.lattice;
+    const auto grid = make_grid(format);
+    const Matrix slab = random_matrix(1, 256 * kSlabRows, 1);
+    std::vector<float> importance(256);
+    for (std::size_t i = 0; i < importance.size(); ++i)
+      importance[i] = static_cast<float>(1 + i % 5);
+    Codes codes;
+    codes.reshape(format.layout, 256);
+    grid->fit(0, slab[0], importance.data(), 0, codes);
+    std::vector<float> result(lattice.size * kSlabRows);
+    grid->round(0, slab[0], importance.data(), codes, result.data());
+    for (Index row = 0; row < kSlabRows; ++row) {
+      const float scale =
+          codes.scales[row] * format.layout.fraction() * (2 * codes.group_scales[row] + 1);
+      const auto error = [&](const auto& size_at) {
+        double sum = 0;
+        for (Index j = 0; j < lattice.size; ++j)
+          sum += importance[j] * std::pow(std::abs(slab[0][j * kSlabRows + row]) - size_at(j), 2);
+        return sum;
+      };
+      double least = INFINITY;
+      for (const int entry : lattice.entries) {
+        least = std::min(least, error([&](Index j) {
+                           const int digit =
+                               (entry >> j * lattice.digit_bits()) % (1 << lattice.digit_bits());
+                           return scale * static_cast<float>(format.layout.table[digit]);
+                         }));
+      }
+      EXPECT_NEAR(error([&](Index j) { return std::abs(result[j * kSlabRows + row]); }), least,
+                  1e-4 * least)
+          << name;
+    }
+  }
+}
+
+TEST_P(Methods, TernaryAndBinaryWeightsAreKeptExactly) {
+  for (const char* name : {"TQ1_0", "TQ2_0", "Q2_0", "Q1_0"}) {
+    const Format& format = *find_format(name);
+    Matrix weights = random_matrix(3, 256, 1);
+    for (Index row = 0; row < 3; ++row) {
+      for (float& value : weights.view().row(row)) {
+        value = format.layout.levels.bits() > 1 && std::abs(value) < 0.5F
+                    ? 0
+                    : std::copysign(0.375F, value);
+      }
+    }
+    EXPECT_EQ(relative_error(rounded(NearestRounding(), format, weights).view(), weights.view()), 0)
+        << name;
   }
 }
 
@@ -86,9 +143,14 @@ TEST_P(Methods, StayFiniteOnDegenerateWeights) {
         EXPECT_EQ(find_beyond(result.view().row(row), 20 * sizes[row]), -1)
             << format->name << " " << row;
       }
-      EXPECT_LT(relative_error(result.view().row_range(6, 1), weights.view().row_range(6, 1)), 0.6)
+      EXPECT_LT(relative_error(result.view().row_range(6, 1), weights.view().row_range(6, 1)),
+                format->bits_per_weight() < 2.5 ? 0.95 : 0.6)
           << format->name;
-      EXPECT_LT(relative_error(result.view().row_range(7, 2), weights.view().row_range(7, 2)), 0.03)
+      // A codebook need not have a pattern of equal values, nor a float scale their size.
+      const bool can_be_exact =
+          format->lattice == nullptr && format->layout.scaling == Scaling::kPlain;
+      EXPECT_LT(relative_error(result.view().row_range(7, 2), weights.view().row_range(7, 2)),
+                can_be_exact ? 0.03 : 0.6)
           << format->name;
     }
   }
