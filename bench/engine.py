@@ -11,17 +11,11 @@ from pathlib import Path
 from harness import Argument, Table, Tools, make_parser, python_source, run
 
 HEADINGS = ["Prompt of 512", "Batch of 8", "Generation"]
-# A preset that is mostly one format, for each format.
-FORMATS = {
-    "Q2_K": "Q2_K_S",
-    "Q3_K": "Q3_K_S",
-    "Q4_K": "Q4_K_S",
-    "Q5_K": "Q5_K_S",
-    "IQ2_S": "IQ2_M",
-} | {
-    name: name
-    for name in ["Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "BF16", "IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q2_0", "Q1_0", "MXFP4", "NVFP4"]
-}
+FORMATS = [
+    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"),
+    *("IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"),
+    *("TQ2_0", "TQ1_0", "Q2_0", "Q1_0", "MXFP4", "NVFP4", "BF16"),
+]
 
 
 @dataclass
@@ -29,13 +23,14 @@ class Bench:
     tools: Tools
     repetitions: int
 
-    def file(self, model: str, preset: str) -> Path:
-        """Speed does not depend on the values, so the file is made the quickest way."""
-        path = self.tools.work / f"{model}-speed-{preset}.gguf"
+    def file(self, model: str, layers: str | None = None) -> Path:
+        """Q3_K_M, or all the layers in one format. Values do not affect speed, so none is tuned."""
+        path = self.tools.work / f"{model}-speed-{layers or 'Q3_K_M'}.gguf"
         if not path.exists():
             options: list[Argument] = ["--method", "rtn", "--mix", "stock", "--no-check"]
+            options += ["--tensor-type", f"^blk={layers}"] if layers else []
             self.tools.bitmill(
-                "quantize", self.tools.original(model), "--to", preset, "-o", path, *options
+                "quantize", self.tools.original(model), "--to", "Q3_K_M", "-o", path, *options
             )
         return path
 
@@ -57,27 +52,27 @@ class Bench:
 
     def headline(self) -> None:
         Table("Q3_K_M", ["", *HEADINGS])
-        self.row("SmolLM2-1.7B", self.file("1.7B", "Q3_K_M"))
+        self.row("SmolLM2-1.7B", self.file("1.7B"))
 
     def settings(self) -> None:
         Table("Q3_K_M, in other settings", ["", *HEADINGS])
         for model in ("135M", "360M"):
-            self.row(f"SmolLM2-{model}", self.file(model, "Q3_K_M"))
-        large = self.file("1.7B", "Q3_K_M")
+            self.row(f"SmolLM2-{model}", self.file(model))
+        large = self.file("1.7B")
         self.row("1.7B, context of 4,096", large, depth=4096 - 512)
         self.row("1.7B, one thread", large, threads=1)
         if os.environ.get("LLAMA_AVX2_BIN"):
             self.row("1.7B, both on AVX2", large, avx2=True)
 
     def formats(self, names: list[str]) -> None:
-        Table("SmolLM2-1.7B, by format", ["", *HEADINGS])
+        Table("SmolLM2-1.7B, with every layer in one format and a Q6_K head", ["", *HEADINGS])
         for name in names:
-            path = self.file("1.7B", FORMATS[name])
+            path = self.file("1.7B", name)
             self.row(name, path)
             path.unlink()
 
     def running(self) -> None:
-        path = self.file("1.7B", "Q3_K_M")
+        path = self.file("1.7B")
         Table("Running SmolLM2-1.7B at Q3_K_M", ["", "llama.cpp", "bitmill"])
         prompt: list[Argument] = ["-p", "The capital of France is", "-n", 1]
         same: list[Argument] = ["-m", path, "-t", self.tools.threads, "-c", 512]
@@ -103,7 +98,7 @@ def main() -> None:
     tables = ["headline", "settings", "running", "formats"]
     parser = make_parser(__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}")
-    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--repetitions", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.tables) - set(tables):

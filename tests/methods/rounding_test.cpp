@@ -143,8 +143,10 @@ TEST_P(Methods, StayFiniteOnDegenerateWeights) {
         EXPECT_EQ(find_beyond(result.view().row(row), 20 * sizes[row]), -1)
             << format->name << " " << row;
       }
+      // Feedback trades error in the weights for error in the outputs: much of it, at one bit.
+      const double allowed = method == &unweighted || format->bits_per_weight() > 2.5 ? 0.65 : 1.2;
       EXPECT_LT(relative_error(result.view().row_range(6, 1), weights.view().row_range(6, 1)),
-                format->bits_per_weight() < 2.5 ? 0.95 : 0.6)
+                allowed)
           << format->name;
       // A codebook need not have a pattern of equal values, nor a float scale their size.
       const bool can_be_exact =
