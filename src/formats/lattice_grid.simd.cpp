@@ -36,7 +36,7 @@ class LatticeLevels {
         std::sqrt(squares / static_cast<double>(Size * format.lattice->entries.size())));
   }
 
-  Index tile() const { return flags_ == Flags::kSigns ? Size : 8; }
+  Index tile() const { return Size == 4 && flags_ == Flags::kSigns ? 4 : 8; }
   bool group_shares_flag() const { return flags_ == Flags::kShiftOfGroup; }
   BITMILL_INLINE Floats value_of(Ints level) const { return values_.of(level); }
   static BITMILL_INLINE Ints flag_of(Words level) { return as<Ints>(level) & kFlag; }

@@ -21,10 +21,12 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
   void TearDown() override { set_isa(supported_isas().back()); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type's name.
 #define RUN_ON_EACH_ISA(Suite)                                               \
   using Suite = OnEachIsa;                                                   \
   INSTANTIATE_TEST_SUITE_P(Isas, Suite, testing::ValuesIn(supported_isas()), \
                            [](const auto& test) { return std::string(isa_name(test.param)); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 inline Matrix random_matrix(Index rows, Index cols, unsigned seed, float deviation = 1) {
   std::mt19937 random(seed);
