@@ -37,7 +37,8 @@ all:
 
 demo: all
 	$(BUILD)/bitmill quantize $(DEMO_MODEL) -o $(BUILD)/demo.gguf --force
-	$(BUILD)/bitmill run $(BUILD)/demo.gguf --temperature 0 -n 100 -p "What is the capital of France?"
+	$(BUILD)/bitmill run $(BUILD)/demo.gguf --temperature 0 -n 100 \
+	  -p "What is the capital of France? Answer in one word."
 
 test:
 	@scripts/install_packages.sh $(TEST_PACKAGES)

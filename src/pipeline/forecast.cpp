@@ -1,7 +1,5 @@
 #include "pipeline/forecast.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -28,11 +26,8 @@ struct Cost {
   double bytes = 0;
 };
 
-double resident_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return 1024 * real(usage.ru_maxrss);
-}
+// The program, its libraries and a tokenizer.
+constexpr double kFixedBytes = 60e6;
 
 // Reading every tensor, and rounding it once for each type that it is to have.
 Cost rounding_cost(const Checkpoint& source, std::span<const Job> jobs, Rates& rates) {
@@ -196,7 +191,7 @@ class Passes {
 
 Forecast forecast(const Checkpoint& source, const Workload& work) {
   // The program, the metadata and the tokenizer, which the real run holds too.
-  const double held = resident_bytes();
+  const double held = kFixedBytes;
   const bool runs = !work.calibration_texts.empty() || !work.check_texts.empty();
   Rates rates(runs ? read_config(source).width : 0);
   const Cost rounding = rounding_cost(source, work.jobs, rates);

@@ -266,7 +266,9 @@ def test_an_existing_output_is_reported_before_the_model_is_sought(tmp_path):
 def test_a_run_that_is_stopped_leaves_no_output_and_can_be_repeated(stop, tiny, tmp_path):
     output = tmp_path / "out.gguf"
     command = ["quantize", tiny.gguf, "-o", output]
-    with subprocess.Popen([os.environ["BITMILL"], *command, "--effort=best"]) as process:
+    slow = [os.environ["BITMILL"], *command, "--effort=best"]
+    # A job in a shell's background starts with SIGINT ignored, and would pass that on.
+    with subprocess.Popen(slow, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)) as process:
         while process.poll() is None and not any(tmp_path.glob("out.gguf.partial/*")):
             time.sleep(0.01)
         process.send_signal(stop)

@@ -16,7 +16,8 @@ from programs import (
 
 CONTEXT, CHUNKS = 512, 4
 CALIBRATION_CHUNKS = 2
-QUESTION = "What is the capital of France?"
+# Asked plainly, so small a model may ramble on.
+QUESTION = "What is the capital of France? Answer in one word."
 
 
 @pytest.fixture(scope="module")
