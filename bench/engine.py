@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Argument, Table, Tools, make_parser, python_source, run
+from harness import Argument, Table, Tools, make_parser, python_source, run, warm
 
 HEADINGS = ["Prompt of 512", "Batch of 8", "Generation"]
 FORMATS = [
@@ -76,6 +76,7 @@ class Bench:
         Table("Running SmolLM2-1.7B at Q3_K_M", ["", "llama.cpp", "bitmill"])
         prompt: list[Argument] = ["-p", "The capital of France is", "-n", 1]
         same: list[Argument] = ["-m", path, "-t", self.tools.threads, "-c", 512]
+        warm(path)
         starts = [
             [self.tools.llama("completion", *same, *prompt, "-no-cnv") for _ in range(5)],
             [self.tools.bitmill("run", path, *prompt, "--raw") for _ in range(5)],

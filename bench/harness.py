@@ -57,6 +57,14 @@ def run(*command: Argument, env: dict[str, str] | None = None) -> Run:
     return Run(seconds, usage.ru_maxrss * 1024, output, log)
 
 
+def warm(*paths: Path) -> None:
+    """Brings files into the page cache, so that neither tool is timed on the disk's luck."""
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 24):
+                pass
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--bitmill", type=Path, default=Path("build/bitmill"))

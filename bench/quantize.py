@@ -19,6 +19,7 @@ from harness import (
     model_folder,
     python_source,
     run,
+    warm,
 )
 
 
@@ -36,6 +37,7 @@ class Comparison:
         self.model = model
         self.calibration = calibration
         self.folder = model_folder(model)
+        self.weights = self.folder / "model.safetensors"
         self.imatrix = tools.work / f"{model}.imatrix.gguf"
         self.preparation = [self.convert(), self.collect_importance()]
         self.judges = [Judge(tools, model, text, chunks) for text, chunks in texts.items()]
@@ -49,6 +51,7 @@ class Comparison:
         if self.model == "gpt2":
             # llama.cpp's converter stops at this checkpoint's attention masks.
             return self.tools.bitmill("convert", self.folder, "-o", path, "--to", "F16", "--force")
+        warm(self.weights)
         converter = Path(os.environ["LLAMA_SOURCE"]) / "convert_hf_to_gguf.py"
         return run(sys.executable, converter, self.folder, "--outtype", "bf16", "--outfile", path)
 
@@ -63,6 +66,7 @@ class Comparison:
     def stock(self, target: str) -> tuple[Run, list[float]]:
         if target not in self.stock_runs:
             path = self.path("stock", target)
+            warm(self.tools.original(self.model))
             files = [self.imatrix, self.tools.original(self.model), path]
             done = self.tools.llama("quantize", "--imatrix", *files, target, self.tools.threads)
             self.stock_runs[target] = done, self.judge(path)
@@ -72,8 +76,9 @@ class Comparison:
         pairs = zip(self.stock(target)[1], self.judge(path), strict=True)
         return [f"{theirs:.4f} → {ours:.4f} ({ours / theirs:.2f})" for theirs, ours in pairs]
 
-    def quantize(self, source: Argument, target: str, path: Path, *options: Argument) -> Run:
+    def quantize(self, source: Path, target: str, path: Path, *options: Argument) -> Run:
         path.unlink(missing_ok=True)
+        warm(self.weights if source == self.folder else source)
         return self.tools.bitmill("quantize", source, "--to", target, "-o", path, *options)
 
     def with_imatrix(self, target: str, checked: bool) -> list[object]:

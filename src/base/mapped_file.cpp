@@ -27,8 +27,8 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {
-  // A fault maps its neighbours too, so round outward, to a multiple of every page size.
-  constexpr Index kStep = 1 << 16;
+  // A fault maps its neighbours too, as far as a huge page reaches, even those released before.
+  constexpr Index kStep = 2 << 20;
   const Index offset = part.data() - bytes_.data();
   const Index first = offset / kStep * kStep;
   const Index last =

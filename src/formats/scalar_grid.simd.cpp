@@ -151,7 +151,8 @@ class ScalarLevels {
     if (layout_.levels.bits() == 8) return around(far, 2, 0, 0.4F);
     // With so few levels, the largest values are best left far outside them.
     const float step = layout_.levels.bits() == 2 ? 0.4F : 0.25F;
-    around(far, 4, 7, step);
+    // A table's last step is its longest, and each try costs twice as much.
+    around(far, layout_.has_table() ? 3 : 4, layout_.has_table() ? 2 : 7, step);
     if (lopsided) around(values.lowest + values.highest - far, 0, 2, step);
   }
 

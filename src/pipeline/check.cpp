@@ -7,13 +7,16 @@
 namespace bitmill {
 
 double plausible_divergence(const Checkpoint& model) {
-  double fewest_bits = 10;
+  double limit = 0;
   for (const Tensor& tensor : model.tensors) {
-    fewest_bits = std::min(fewest_bits, tensor.format->bits_per_weight());
+    const double bits = std::min(10.0, tensor.format->bits_per_weight());
+    // About ten times what small models, which suffer most, lose with calibration.
+    limit = std::max(limit, 4 * std::exp2(0.85 * (2.625 - bits)));
+    // Long blocks round activations coarsely, however fine the weights: GPT-2's head loses 0.4 so.
+    if (tensor.format->block_size > 32) limit = std::max(limit, 1.0);
   }
-  // About ten times what small models, which suffer most, lose with calibration. A model that has
-  // lost its way altogether scores 6 or more.
-  return std::min(5.0, 4 * std::exp2(0.85 * (2.625 - fewest_bits)));
+  // A model that has lost its way altogether scores 6 or more.
+  return std::min(limit, 5.0);
 }
 
 EvaluationSet check_set(const Corpus& corpus, Effort effort) {
