@@ -147,13 +147,19 @@ class ScalarLevels {
     };
     const bool lopsided = values.lowest != -values.highest;
     const int far = -values.lowest > values.highest ? values.lowest : values.highest;
-    if (hurried || layout_.levels.bits() == 1) return around(far, 0, 0, 0);
-    if (layout_.levels.bits() == 8) return around(far, 2, 0, 0.4F);
-    // With so few levels, the largest values are best left far outside them.
-    const float step = layout_.levels.bits() == 2 ? 0.4F : 0.25F;
-    // A table's last step is its longest, and each try costs twice as much.
-    around(far, layout_.has_table() ? 3 : 4, layout_.has_table() ? 2 : 7, step);
-    if (lopsided) around(values.lowest + values.highest - far, 0, 2, step);
+    const int bits = layout_.levels.bits();
+    if (hurried || bits == 1) return around(far, 0, 0, 0);
+    if (bits == 8) return around(far, 2, 0, 0.4F);
+    // Few levels gain by leaving the largest value outside them. Many gain by trying more ways for
+    // the values to fall between them. A table's last step is long, and each try costs double.
+    const float step = bits == 2 ? 0.4F : 0.25F;
+    const bool fine = bits > 4;
+    if (layout_.has_table()) {
+      around(far, 3, 2, step);
+    } else {
+      around(far, fine ? 10 : 4, fine ? 4 : bits == 2 ? 7 : 13, step);
+    }
+    if (lopsided) around(values.lowest + values.highest - far, fine ? 6 : 0, 2, step);
   }
 
   Placement search_peak(Columns x, Floats peak) const {
