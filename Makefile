@@ -16,6 +16,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+OPTIMIZE_CUDA ?= ON
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config libarchive-dev libcld2-dev \
@@ -27,6 +28,7 @@ PORTABILITY_PACKAGES := $(TEST_PACKAGES) g++-aarch64-linux-gnu googletest qemu-u
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(shell getconf _NPROCESSORS_ONLN)
+CUDA_FLAGS := -DBITMILL_CUDA=ON -DBITMILL_OPTIMIZE_CUDA=$(OPTIMIZE_CUDA)
 LINTERS := $(BUILD)/linters
 
 .PHONY: all cuda cuda-tests demo test install clean lint sanitize portability peers
@@ -39,11 +41,11 @@ all:
 	cmake --build $(BUILD) --target bitmill
 
 cuda:
-	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) -DBITMILL_CUDA=ON"
+	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) $(CUDA_FLAGS)"
 
 cuda-tests:
 	@scripts/install_packages.sh $(TEST_PACKAGES)
-	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON -DBITMILL_CUDA=ON
+	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON $(CUDA_FLAGS)
 	cmake --build $(BUILD) --target bitmill cuda_test cuda_products
 
 demo: all
@@ -71,8 +73,8 @@ lint:
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/mypy $(wildcard bench/*.py scripts/*.py)
-	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON
-	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)
+	$(CONFIGURE) -B $(BUILD)/lint -DBITMILL_TESTS=ON -DBITMILL_JOIN_TESTS=OFF
+	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)/lint
 
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)/sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DBITMILL_SANITIZE=ON"
@@ -85,7 +87,7 @@ portability:
 	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Nehalem
 	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Haswell
 	$(CONFIGURE) -B $(BUILD)/arm --toolchain $(CURDIR)/cmake/Aarch64.cmake \
-	  -DBITMILL_TESTS=ON -DBITMILL_KERNELS_ONLY=ON
+	  -DBITMILL_TESTS=ON -DBITMILL_KERNELS_ONLY=ON -DCMAKE_UNITY_BUILD=ON
 	cmake --build $(BUILD)/arm
 	GTEST_FILTER='-*/scalar' $(CTEST) --test-dir $(BUILD)/arm
 

@@ -7,6 +7,11 @@ set(BITMILL_NVCC_FLAGS
 
 find_package(CUDAToolkit 12.1 REQUIRED)
 
+option(BITMILL_OPTIMIZE_CUDA "Optimize the GPU's code, which takes minutes" ON)
+if(NOT BITMILL_OPTIMIZE_CUDA AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  list(APPEND BITMILL_NVCC_FLAGS --Ofast-compile=max)
+endif()
+
 # A command of our own, because CMake before 3.25.2 cannot ask nvcc for C++20.
 set(kernel ${PROJECT_SOURCE_DIR}/src/kernels/cuda/interpreter.cu)
 add_custom_command(OUTPUT interpreter.o DEPENDS ${kernel} DEPFILE interpreter.d VERBATIM

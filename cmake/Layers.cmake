@@ -30,6 +30,18 @@ set(BITMILL_FLAGS_avx512 ${BITMILL_FLAGS_avx2}
   -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512bf16)
 set(BITMILL_FLAGS_neon -march=armv8.2-a+dotprod)
 
+# Most of a file's compile time goes to library templates that its neighbours use too. Where
+# CMAKE_UNITY_BUILD is on, a folder's files are compiled as one, as scripts/tidy.py checks them.
+function(bitmill_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # A file named *.simd.cpp is compiled once for each instruction set, in a namespace of that name.
 macro(bitmill_layer name)
   list(APPEND BITMILL_LAYERS ${name})
@@ -39,12 +51,14 @@ macro(bitmill_layer name)
   list(FILTER vectorized INCLUDE REGEX "\\.simd\\.cpp$")
   if(plain)
     add_library(bitmill_${name} OBJECT ${plain})
+    bitmill_group_by_folder(bitmill_${name})
     target_link_libraries(bitmill_${name} PRIVATE bitmill_settings)
   endif()
   if(vectorized)
     foreach(isa ${BITMILL_ISAS})
       add_library(bitmill_${name}_${isa} OBJECT ${vectorized})
       target_link_libraries(bitmill_${name}_${isa} PRIVATE bitmill_settings)
+      set_target_properties(bitmill_${name}_${isa} PROPERTIES UNITY_BUILD OFF)
       target_compile_options(bitmill_${name}_${isa} PRIVATE
         ${BITMILL_FLAGS_${isa}} ${BITMILL_VECTORIZED_FLAGS})
       string(TOUPPER ${isa} upper)

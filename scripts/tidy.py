@@ -1,7 +1,8 @@
 """Runs clang-tidy on a CMake build's sources: tidy.py BUILD [FILE_OR_FOLDER...].
 
 clang-tidy spends nearly all of its time in library headers, so the files of a folder go through it
-as one translation unit.
+as one translation unit. `make sanitize` compiles them that way too, so a name that is private to
+one file must not be defined again in its folder.
 """
 
 import json
@@ -40,10 +41,6 @@ def find_faults(database: Path, files: list[str]) -> str:
     command = ["clang-tidy", "--quiet", "-p", str(database), files[-1]]
     command += [f"--extra-arg=-include{file}" for file in files[:-1]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if "[clang-diagnostic-error]" in result.stdout and len(files) > 1:
-        # Two files may well use one private name.
-        half = len(files) // 2
-        return find_faults(database, files[:half]) + find_faults(database, files[half:])
     return "" if result.returncode == 0 else f"{result.stdout}{result.stderr}\n"
 
 

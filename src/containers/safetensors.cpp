@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr Index kLargestHeader = 100'000'000;  // The format's own limit.
+constexpr Index kLargestSafetensorsHeader = 100'000'000;  // The format's own limit.
 constexpr std::size_t kMostDimensions = 8;
 constexpr std::string_view kExtension = ".safetensors";
 constexpr std::string_view kUsualIndex = "model.safetensors.index.json";
@@ -59,9 +59,9 @@ SafeTensor describe(const std::string& name, const Json& entry,
   return tensor;
 }
 
-std::vector<SafeTensor> parse(const std::shared_ptr<const MappedFile>& file) {
+std::vector<SafeTensor> parse_safetensors(const std::shared_ptr<const MappedFile>& file) {
   refuse_lfs_pointer(as_text(file->bytes()));
-  ByteReader reader(file->bytes(), kLargestHeader);
+  ByteReader reader(file->bytes(), kLargestSafetensorsHeader);
   const Json header = parse_json(as_text(reader.take(reader.next<Index>())));
   if (!header.is_object()) fail("not a safetensors file");
   std::vector<SafeTensor> tensors;
@@ -158,7 +158,7 @@ std::string make_header(std::span<const TensorInfo> tensors) {
 
 std::vector<SafeTensor> read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);
-  return with_context(path.string(), [&] { return parse(file); });
+  return with_context(path.string(), [&] { return parse_safetensors(file); });
 }
 
 std::vector<std::string> shard_names(const fs::path& folder, std::span<const std::string> names) {

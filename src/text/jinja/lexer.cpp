@@ -11,9 +11,6 @@
 namespace bitmill::jinja {
 namespace {
 
-using Type = Lexeme::Type;
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 bool is_digit(char32_t code) { return code >= '0' && code <= '9'; }
 
 class Lexer {
@@ -27,12 +24,12 @@ class Lexer {
         if (!rest_.empty()) tag();
       }
     });
-    emit(Type::kEnd, "");
+    emit(Lexeme::Type::kEnd, "");
     return std::move(lexemes_);
   }
 
  private:
-  void emit(Type type, std::string_view text) {
+  void emit(Lexeme::Type type, std::string_view text) {
     lexemes_.push_back({type, std::string(text), line_});
   }
 
@@ -75,7 +72,7 @@ class Lexer {
       const auto kept = trim_end(text, [](char32_t c) { return c != '\n' && is_python_space(c); });
       if (kept.empty() ? starts_line_ : kept.back() == '\n') text = kept;
     }
-    if (!text.empty()) emit(Type::kText, text);
+    if (!text.empty()) emit(Lexeme::Type::kText, text);
     advance(tag);
   }
 
@@ -103,14 +100,14 @@ class Lexer {
     }
     const std::size_t first = lexemes_.size();
     const std::string ending = opening == "{{" ? "}}" : "%}";
-    emit(Type::kSign, opening);
+    emit(Lexeme::Type::kSign, opening);
     open_braces_ = 0;
     for (advance_while(is_python_space); open_braces_ > 0 || !close(ending);
          advance_while(is_python_space)) {
       if (rest_.empty()) fail("the '{}' of line {} is not closed", opening, lexemes_[first].line);
       lexeme();
     }
-    emit(Type::kSign, ending);
+    emit(Lexeme::Type::kSign, ending);
   }
 
   void lexeme() {
@@ -118,13 +115,14 @@ class Lexer {
     const Character first = first_character(rest_);
     if (first.code == '"' || first.code == '\'') return string();
     if (is_digit(first.code)) return number();
-    if (is_word_character(first.code)) return emit(Type::kName, advance_while(is_word_character));
+    if (is_word_character(first.code))
+      return emit(Lexeme::Type::kName, advance_while(is_word_character));
     if (std::string_view("+-*/%~<>=!.,:|()[]{}").find(rest_[0]) == kNowhere) {
       fail("unexpected '{}'", rest_.substr(0, first.size));
     }
     if (first.code == '{') ++open_braces_;
     if (first.code == '}') --open_braces_;
-    emit(Type::kSign, advance(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : 1));
+    emit(Lexeme::Type::kSign, advance(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : 1));
   }
 
   void number() {
@@ -133,14 +131,14 @@ class Lexer {
       text += advance(lead);
       text += advance_while([](char32_t code) { return is_digit(code) || code == '_'; });
     };
-    const bool is_index =
-        lexemes_.back().text == "." && lexemes_.back().type == Type::kSign;  // As in `rows.0.1`.
+    const bool is_index = lexemes_.back().text == "." &&
+                          lexemes_.back().type == Lexeme::Type::kSign;  // As in `rows.0.1`.
     digits(0);
     if (!is_index && at(0) == '.' && is_digit(at(1))) digits(1);
     const std::size_t lead = at(1) == '-' || at(1) == '+' ? 2 : 1;
     if ((at(0) == 'e' || at(0) == 'E') && is_digit(at(lead))) digits(lead);
     std::erase(text, '_');
-    emit(Type::kNumber, text);
+    emit(Lexeme::Type::kNumber, text);
   }
 
   void string() {
@@ -151,7 +149,7 @@ class Lexer {
       if (rest_.empty()) fail("the string of line {} is not closed", first_line);
       text += skip("\\") ? escaped() : std::string(advance(1));
     }
-    emit(Type::kString, text);
+    emit(Lexeme::Type::kString, text);
   }
 
   // What follows a backslash, by Python's rules.

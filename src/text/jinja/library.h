@@ -8,6 +8,8 @@
 // What a template can do to a value. A name that is not known is an Error only once it is reached.
 namespace bitmill::jinja {
 
+inline constexpr std::size_t kNowhere = std::string_view::npos;
+
 // Arithmetic, `~`, comparisons, `in` and `not in`.
 Value apply_operator(std::string_view name, const Value& left, const Value& right);
 // `value | name(arguments)`.

@@ -10,8 +10,6 @@
 namespace bitmill::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 Value strip(std::string_view name, std::string_view text, const Value& characters) {
   std::unordered_set<char32_t> set;
   if (characters.given()) {
