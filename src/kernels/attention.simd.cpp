@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "kernels/dense_tile.simd.h"
+#include "kernels/heads.simd.h"
 
 namespace bitmill::BITMILL_ISA {
 namespace {
@@ -26,34 +27,6 @@ struct Piece {
   Index position;
   Index tokens;
 };
-
-// Normalizes, rotates and scales one head of a query or key. `out` has room for whole vectors.
-void prepare_head(const Attention& job, const float* head, const Norm* norm, Index position,
-                  float factor, float* out) {
-  const Index size = job.head_size;
-  const Rotation& rotation = job.rotation;
-  const Index distance = rotation.partner_distance;
-  float normalized[kLargestHeadSize];
-  if (norm != nullptr) {
-    dispatch<RowKernels>().normalize(*norm, head, normalized);
-    head = normalized;
-  }
-  float partners[kLargestHeadSize];
-  if (distance > 1) {
-    std::copy(head + distance, head + 2 * distance, partners);
-    std::copy(head, head + distance, partners + distance);
-    std::fill(partners + 2 * distance, partners + size, 0.0F);
-  }
-  each_vector(size, [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
-    Floats value = load_some(head + i, left);
-    if (distance > 0) {
-      const Floats partner = distance == 1 ? exchange<1>(value) : load_some(partners + i, left);
-      value = fma(value, load_some(rotation.cosines[position] + i, left),
-                  partner * load_some(rotation.sines[position] + i, left));
-    }
-    store(out + i, value * factor);
-  });
-}
 
 BITMILL_INLINE Floats within_half(Floats values) {
   return min(broadcast(kLargestHalf), max(broadcast(-kLargestHalf), values));
@@ -80,27 +53,6 @@ void append(const Attention& job, const Piece& piece) {
     const View<Half> keys = piece.cache->keys(piece.head, piece.position + token);
     for (Index i = 0; i < size; ++i) keys[i][0] = halves[i];
   }
-}
-
-// Turns the first `visible` scores into unnormalized weights and the rest, up to `total`, into
-// zeros. Returns their sum.
-float weigh(float* scores, Index visible, Index total) {
-  const Index whole = round_up(visible, kLanes);
-  std::fill(scores + visible, scores + whole, scores[0]);
-  Floats tops = load(scores);
-  for (Index i = kLanes; i < whole; i += kLanes) tops = max(tops, load(scores + i));
-  const float top = max_of(tops);
-  Floats sums{};
-  for (Index i = 0; i < whole; i += kLanes) {
-    // Far above the subnormals, which are slow on some processors, and far below what counts.
-    Floats weights = exp(max(broadcast(-50.0F), load(scores + i) - top));
-    if (i + kLanes > visible)
-      weights = lane_numbers() < static_cast<int>(visible - i) ? weights : 0;
-    store(scores + i, weights);
-    sums += weights;
-  }
-  for (Index i = whole; i < total; i += kLanes) store(scores + i, Floats{});
-  return sum_of(sums);
 }
 
 // `first` and `count` number the piece's queries token by token, and head by head within a token.

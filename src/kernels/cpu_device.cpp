@@ -54,6 +54,14 @@ class CpuDevice final : public Device {
     });
   }
 
+  void rotate(const Hadamard& hadamard, ConstMatrixView input, MatrixView out) override {
+    parallel_ranges(input.rows, 32, [&](Index first, Index count) {
+      for (Index token = first; token < first + count; ++token) {
+        hadamard.apply(input[token], out[token]);
+      }
+    });
+  }
+
   void add_squares(ConstMatrixView input, double* sums) override {
     constexpr Index kTaskCols = 512;
     const RowKernels& kernels = dispatch<RowKernels>();
@@ -61,7 +69,7 @@ class CpuDevice final : public Device {
       float squares[kTaskCols] = {};
       const ConstMatrixView part = input.col_range(first, count);
       for (Index token = 0; token < part.rows; ++token)
-        kernels.add_squares(part.row(token), squares);
+        kernels.add_products(std::span(squares, count), part[token], part[token]);
       for (Index i = 0; i < count; ++i) sums[first + i] += squares[i];
     });
   }

@@ -18,22 +18,6 @@ void multiply(MatrixView c, Update update, Strided a, ConstMatrixView b) {
   } while (first < b.rows);
 }
 
-// Copies some columns of x to `strip`, a row of which takes two of x if `Paired`.
-template <bool Paired>
-void pack_strip(ConstMatrixView x, float* strip) {
-  for (Index row = 0; row < x.rows; row += Paired ? 2 : 1, strip += kStrip) {
-    for (Index col = 0; col < kStrip; col += kLanes) {
-      const Floats first = load_some(x[row] + col, x.cols - col);
-      if constexpr (Paired) {
-        const Floats second = load_some(x[row + 1] + col, row + 1 < x.rows ? x.cols - col : 0);
-        store(strip + col, to_bfloat16(first) | to_bfloat16(second) << 16);
-      } else {
-        store(strip + col, first);
-      }
-    }
-  }
-}
-
 template <bool Paired>
 void gram_in(MatrixView c, Update update, ConstMatrixView x) {
   using Step = std::conditional_t<Paired, PairStep, FloatStep>;

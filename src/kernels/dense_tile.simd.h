@@ -65,6 +65,22 @@ void dense_tile(float* c, Index c_stride, Update update, Strided a, const typena
   }
 }
 
+// Copies some columns of x to `strip`, a row of which takes two of x if `Paired`.
+template <bool Paired>
+void pack_strip(ConstMatrixView x, float* strip) {
+  for (Index row = 0; row < x.rows; row += Paired ? 2 : 1, strip += kStrip) {
+    for (Index col = 0; col < kStrip; col += kLanes) {
+      const Floats first = load_some(x[row] + col, x.cols - col);
+      if constexpr (Paired) {
+        const Floats second = load_some(x[row + 1] + col, row + 1 < x.rows ? x.cols - col : 0);
+        store(strip + col, to_bfloat16(first) | to_bfloat16(second) << 16);
+      } else {
+        store(strip + col, first);
+      }
+    }
+  }
+}
+
 // Updates c, which is at most kStrip wide, with a times b.
 template <class Step>
 void dense_strip(MatrixView c, Update update, Strided a, View<const typename Step::Element> b) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/hadamard.h"
 #include "kernels/product.h"
 
 namespace bitmill {
@@ -35,6 +36,7 @@ class Device : public Allocator {
                         std::span<const Product> products) = 0;
   virtual void attend(const Attention& attention) = 0;
   virtual void normalize(const Norm& norm, ConstMatrixView input, MatrixView out) = 0;
+  virtual void rotate(const Hadamard& hadamard, ConstMatrixView input, MatrixView out) = 0;
 
   // Each adds to a sum over the rows of `input`: each column's square, or the upper triangle of the
   // products of columns.

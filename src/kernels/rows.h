@@ -20,8 +20,15 @@ struct Norm {
 struct RowKernels {
   // `in` and `out` may be the same.
   void (*normalize)(const Norm& norm, const float* in, float* out);
-  // sums[i] += values[i] squared.
-  void (*add_squares)(std::span<const float> values, float* sums);
+  float (*dot)(std::span<const float> a, const float* b);
+  // The largest size of a value.
+  float (*peak)(std::span<const float> values);
+  // In these three, any of the rows may be the same. out = a * a_factor + b * b_factor:
+  void (*combine)(std::span<float> out, const float* a, float a_factor, const float* b,
+                  float b_factor);
+  // out = a * b, and out += a * b:
+  void (*multiply)(std::span<float> out, const float* a, const float* b);
+  void (*add_products)(std::span<float> out, const float* a, const float* b);
   // Turns logits into log-probabilities, and returns the place of the first largest. If a logit is
   // NaN or infinitely large, they all become NaN.
   Index (*log_softmax)(std::span<float> logits);
@@ -29,6 +36,10 @@ struct RowKernels {
   float (*divergence)(std::span<const float> log_p, const float* log_q);
   // Turns each value into exp(value * factor).
   void (*exponentiate)(std::span<float> values, float factor);
+
+  void scale(std::span<float> out, const float* in, float factor) const {
+    combine(out, in, factor, in, 0);
+  }
 };
 
 }  // namespace bitmill

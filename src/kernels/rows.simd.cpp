@@ -46,10 +46,33 @@ void normalize(const Norm& norm, const float* in, float* out) {
   });
 }
 
-void add_squares(std::span<const float> values, float* sums) {
-  each_vector(std::ssize(values), [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
-    const Floats value = load_some(&values[i], left);
-    store_some(sums + i, fma(value, value, load_some(sums + i, left)), left);
+float dot(std::span<const float> a, const float* b) {
+  return sum_over(std::ssize(a), [&](Index i, Index left) {
+    return load_some(&a[i], left) * load_some(b + i, left);
+  });
+}
+
+float peak(std::span<const float> values) {
+  return largest_size(values.data(), std::ssize(values));
+}
+
+void combine(std::span<float> out, const float* a, float a_factor, const float* b, float b_factor) {
+  each_vector(std::ssize(out), [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+    store_some(&out[i], load_some(a + i, left) * a_factor + load_some(b + i, left) * b_factor,
+               left);
+  });
+}
+
+void multiply(std::span<float> out, const float* a, const float* b) {
+  each_vector(std::ssize(out), [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+    store_some(&out[i], load_some(a + i, left) * load_some(b + i, left), left);
+  });
+}
+
+void add_products(std::span<float> out, const float* a, const float* b) {
+  each_vector(std::ssize(out), [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
+    store_some(&out[i],
+               fma(load_some(a + i, left), load_some(b + i, left), load_some(&out[i], left)), left);
   });
 }
 
@@ -86,4 +109,5 @@ void exponentiate(std::span<float> values, float factor) {
 }  // namespace
 }  // namespace bitmill::BITMILL_ISA
 
-BITMILL_OFFER(RowKernels, normalize, add_squares, log_softmax, divergence, exponentiate)
+BITMILL_OFFER(RowKernels, normalize, dot, peak, combine, multiply, add_products, log_softmax,
+              divergence, exponentiate)

@@ -4,14 +4,16 @@
 
 #include "base/error.h"
 #include "model/layer.h"
+#include "model/rotation_keys.h"
 
 namespace bitmill {
 
 Embedding::Embedding(const Checkpoint& checkpoint, const ModelConfig& config)
     : tokens_(checkpoint.at("token_embd.weight")),
       positions_(config.positions == Positions::kLearned ? &checkpoint.at("position_embd.weight")
-                                                         : nullptr) {
-  if (accelerator_ == nullptr) {
+                                                         : nullptr),
+      rotation_(embedding_rotation(checkpoint)) {
+  if (accelerator_ == nullptr || rotation_.present()) {
     table_ = tokens_.read(0, tokens_.rows());
     return;
   }
@@ -29,6 +31,11 @@ void Embedding::look_up(std::span<const Token> tokens, Index position, MatrixVie
     fail("{}: the model has only {} positions", positions_->source->origin(), positions_->rows());
   }
   if (accelerator_ == nullptr) return look_up_on_host(tokens, position, states);
+  if (rotation_.present()) {
+    Matrix found(states.rows, states.cols);
+    look_up_on_host(tokens, position, found.view());
+    return accelerator_->copy(found.view(), states);
+  }
   accelerator_->look_up(placed_tokens_, tokens, states, Finish::kStore);
   if (positions_ == nullptr) return;
   std::vector<Token> places(tokens.size());
@@ -41,6 +48,7 @@ void Embedding::look_up_on_host(std::span<const Token> tokens, Index position,
   for (Index i = 0; i < states.rows; ++i) {
     tokens_.decode(table_.get() + tokens[i] * tokens_.row_bytes(), tokens[i],
                    states.row_range(i, 1), std::numeric_limits<float>::max());
+    if (rotation_.present()) rotation_.undo(states[i]);
   }
   if (positions_ == nullptr) return;
   Matrix added(states.rows, states.cols);

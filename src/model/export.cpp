@@ -11,6 +11,7 @@
 #include "formats/opaque.h"
 #include "model/hf_folder.h"
 #include "model/model_keys.h"
+#include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
 
 namespace bitmill {
@@ -75,6 +76,9 @@ Index copy_all(std::span<const Tensor> tensors, const TensorWriter& writer) {
 
 std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint) {
   const ModelConfig sizes = read_config(checkpoint);
+  if (rotates_at_run_time(checkpoint)) {
+    fail("{}: its weights need a rotation at run time, which only GGUF can say", checkpoint.origin);
+  }
   std::vector<Tensor> tensors;
   for (const TensorRule& rule : tensor_rules(architecture_of(checkpoint), sizes)) {
     if (rule.hf_name.empty() || (!rule.is_required && checkpoint.find(rule.name) == nullptr))

@@ -46,13 +46,17 @@ Forward::Forward(const Checkpoint& checkpoint) : config_(read_config(checkpoint)
   }
 }
 
-ConstMatrixView Forward::observe(const Projection& projection, ConstMatrixView input) {
+ConstMatrixView Forward::prepare(const Projection& projection, ConstMatrixView input) {
   if (projection.norm.present()) {
     normalized_.reshape(input.rows, input.cols);
     device_.normalize(projection.norm, input, normalized_.view());
     input = normalized_.view();
   }
-  observer_(projection, input);
+  if (projection.rotation.present()) {
+    rotated_.reshape(input.rows, input.cols);
+    device_.rotate(projection.rotation, input, rotated_.view());
+    input = rotated_.view();
+  }
   return input;
 }
 
@@ -65,9 +69,12 @@ void Forward::project(const Projection& projection, ConstMatrixView input,
     products[i] = {&linear.weights, linear.bias.empty() ? nullptr : linear.bias.data(),
                    targets[i].out, targets[i].finish};
   }
-  if (observer_)
-    return device_.multiply(observe(projection, input), nullptr, {products.data(), count});
-  device_.multiply(input, if_present(projection.norm), {products.data(), count});
+  if (!observer_ && !projection.rotation.present()) {
+    return device_.multiply(input, if_present(projection.norm), {products.data(), count});
+  }
+  input = prepare(projection, input);
+  if (observer_) observer_(projection, input);
+  device_.multiply(input, nullptr, {products.data(), count});
 }
 
 Rotation Forward::rotation_up_to(Index positions) {
@@ -116,34 +123,42 @@ void Forward::attend(const Layer& layer, std::span<const Segment> segments,
   for (const Segment& segment : segments) {
     positions = std::max(positions, segment.position + segment.tokens);
   }
-  device_.attend({.queries = queries,
-                  .keys = keys,
-                  .values = values,
-                  .out = attended_.view(),
-                  .head_size = config_.head_size,
-                  .segments = segments,
-                  .rotation = rotation_up_to(positions),
-                  .query_norm = if_present(layer.query_norm),
-                  .key_norm = if_present(layer.key_norm)});
+  attention_ = {.queries = queries,
+                .keys = keys,
+                .values = values,
+                .out = attended_.view(),
+                .head_size = config_.head_size,
+                .segments = segments,
+                .rotation = rotation_up_to(positions),
+                .query_norm = if_present(layer.query_norm),
+                .key_norm = if_present(layer.key_norm)};
+  device_.attend(attention_);
 }
 
 void Forward::run_layer(const Layer& layer, std::span<const Segment> segments, MatrixView states,
                         const std::vector<Index>* kept) {
+  run_attention(layer, segments, states, kept);
+  run_feed_forward(layer, kept == nullptr ? states : states.row_range(0, std::ssize(*kept)));
+}
+
+void Forward::run_attention(const Layer& layer, std::span<const Segment> segments,
+                            MatrixView states, const std::vector<Index>* kept) {
   attend(layer, segments, states);
   MatrixView attended = attended_.view();
   if (kept != nullptr) {
     keep_rows(device_, attended, *kept);
     keep_rows(device_, states, *kept);
   }
-  const std::array residual{Target{states, Finish::kAdd}};
-  project(layer.attention_out, attended, residual);
+  project(layer.attention_out, attended, std::array{Target{states, Finish::kAdd}});
+}
 
+void Forward::run_feed_forward(const Layer& layer, MatrixView states) {
   inner_.reshape(states.rows, config_.ffn_width);
   const bool gated = config_.feed_forward == FeedForward::kGatedSilu;
   project(layer.feed_forward_in, states,
           std::array{Target{inner_.view(), gated ? Finish::kSilu : Finish::kGelu},
                      Target{inner_.view(), Finish::kGate}});
-  project(layer.feed_forward_out, inner_.view(), residual);
+  project(layer.feed_forward_out, inner_.view(), std::array{Target{states, Finish::kAdd}});
 }
 
 void Forward::run_head(const Projection& head, ConstMatrixView states, MatrixView logits) {

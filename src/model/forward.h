@@ -23,7 +23,8 @@ struct Excerpt {
 // Deals runs of the given lengths, in order, into batches of at most kBatchTokens.
 std::vector<std::vector<Excerpt>> make_batches(std::span<const Index> lengths);
 
-// Sees what some matrices are about to multiply, after its norm: a row for each token.
+// Sees what some matrices are about to multiply, after their norm and rotation: a row for each
+// token.
 using Observer = std::function<void(const Projection&, ConstMatrixView input)>;
 
 // The one forward pass. It owns only scratch space, so that its caller decides which layers are in
@@ -41,20 +42,28 @@ class Forward {
   void run_layer(const Layer& layer, std::span<const Segment> segments, MatrixView states,
                  const std::vector<Index>* kept = nullptr);
 
+  // The two halves of a layer. Each adds to the stream what its last matrix gives.
+  void run_attention(const Layer& layer, std::span<const Segment> segments, MatrixView states,
+                     const std::vector<Index>* kept = nullptr);
+  void run_feed_forward(const Layer& layer, MatrixView states);
+
   // The logits go to the host's memory.
   void run_head(const Projection& head, ConstMatrixView states, MatrixView logits);
 
-  // Shows the observer a projection's input without multiplying, and returns that input.
-  ConstMatrixView observe(const Projection& projection, ConstMatrixView input);
+  // What a projection's matrices multiply. It lasts until the next projection.
+  ConstMatrixView prepare(const Projection& projection, ConstMatrixView input);
 
- private:
   struct Target {
     MatrixView out;
     Finish finish;
   };
-
   void project(const Projection& projection, ConstMatrixView input,
                std::span<const Target> targets);
+
+  // What the latest layer gave to attention, and got from it.
+  const Attention& attention() const { return attention_; }
+
+ private:
   void attend(const Layer& layer, std::span<const Segment> segments, ConstMatrixView states);
   Rotation rotation_up_to(Index positions);
 
@@ -63,7 +72,9 @@ class Forward {
   Observer observer_;
   Matrix cosines_;
   Matrix sines_;
+  Attention attention_{};
   Matrix normalized_{device_};
+  Matrix rotated_{device_};
   Matrix heads_{device_};
   Matrix attended_{device_};
   Matrix inner_{device_};

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "kernels/device.h"
+#include "model/rotation_keys.h"
 
 namespace bitmill {
 namespace {
@@ -17,6 +19,18 @@ Norm load_norm(const Checkpoint& checkpoint, const ModelConfig& config, const st
   return {optional_vector(checkpoint, stem + ".weight"),
           optional_vector(checkpoint, stem + ".bias"), config.norm_epsilon,
           config.norm == NormKind::kLayer};
+}
+
+void add_matrix(Projection& projection, const Checkpoint& checkpoint, const Tensor& tensor,
+                const std::string& bias_name, const LoadWeights& load) {
+  Hadamard rotation = input_rotation(checkpoint, tensor);
+  if (!projection.matrices.empty() && rotation != projection.rotation) {
+    fail("{}: {} and {} read one input, and only one of them is rotated", checkpoint.origin,
+         projection.matrices[0].name, tensor.name);
+  }
+  projection.rotation = std::move(rotation);
+  projection.matrices.push_back(
+      {tensor.name, load(tensor), optional_vector(checkpoint, bias_name)});
 }
 
 // Rows a task: few enough to keep the resident part of the file small, many enough that releasing
@@ -56,26 +70,22 @@ Layer load_layer(const Checkpoint& checkpoint, const ModelConfig& config, Index 
                  const LoadWeights& load) {
   const auto stem = [&](const char* role) { return fmt::format("blk.{}.{}", index, role); };
   const auto norm = [&](const char* role) { return load_norm(checkpoint, config, stem(role)); };
-  const auto matrices = [&](std::initializer_list<const char*> roles) {
-    std::vector<Linear> present;
+  const auto projection = [&](const char* norm_role, std::initializer_list<const char*> roles) {
+    Projection made;
+    if (norm_role != nullptr) made = {norm(norm_role), {}, stem(norm_role)};
     for (const char* role : roles) {
       if (const Tensor* tensor = checkpoint.find(stem(role) + ".weight")) {
-        present.push_back(
-            {tensor->name, load(*tensor), optional_vector(checkpoint, stem(role) + ".bias")});
+        add_matrix(made, checkpoint, *tensor, stem(role) + ".bias", load);
       }
     }
-    return present;
+    return made;
   };
-  const bool fused = checkpoint.find(stem("attn_qkv.weight")) != nullptr;
-  const bool gated = config.feed_forward == FeedForward::kGatedSilu;
-  return {.attention_in = {norm("attn_norm"), fused ? matrices({"attn_qkv"})
-                                                    : matrices({"attn_q", "attn_k", "attn_v"})},
+  return {.attention_in = projection("attn_norm", {"attn_qkv", "attn_q", "attn_k", "attn_v"}),
           .query_norm = norm("attn_q_norm"),
           .key_norm = norm("attn_k_norm"),
-          .attention_out = {{}, matrices({"attn_output"})},
-          .feed_forward_in = {norm("ffn_norm"),
-                              gated ? matrices({"ffn_gate", "ffn_up"}) : matrices({"ffn_up"})},
-          .feed_forward_out = {{}, matrices({"ffn_down"})}};
+          .attention_out = projection(nullptr, {"attn_output"}),
+          .feed_forward_in = projection("ffn_norm", {"ffn_gate", "ffn_up"}),
+          .feed_forward_out = projection(nullptr, {"ffn_down"})};
 }
 
 const Tensor& head_tensor(const Checkpoint& checkpoint) {
@@ -85,9 +95,8 @@ const Tensor& head_tensor(const Checkpoint& checkpoint) {
 
 Projection load_head(const Checkpoint& checkpoint, const ModelConfig& config,
                      const LoadWeights& load) {
-  const Tensor& tensor = head_tensor(checkpoint);
-  Projection head{load_norm(checkpoint, config, "output_norm"), {}};
-  head.matrices.push_back({tensor.name, load(tensor), optional_vector(checkpoint, "output.bias")});
+  Projection head{load_norm(checkpoint, config, "output_norm"), {}, "output_norm"};
+  add_matrix(head, checkpoint, head_tensor(checkpoint), "output.bias", load);
   return head;
 }
 

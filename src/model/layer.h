@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/hadamard.h"
 #include "kernels/rows.h"
 #include "kernels/weights.h"
 #include "model/checkpoint.h"
@@ -24,10 +25,13 @@ struct Linear {
   Buffer<float> bias;  // May be empty.
 };
 
-// Matrices that read the same input, and the norm that it first goes through, if present.
+// Matrices that read the same input, and what it first goes through, if present: the norm, and then
+// the rotation.
 struct Projection {
   Norm norm;
   std::vector<Linear> matrices;
+  std::string norm_name{};  // Of its tensors, without ".weight".
+  Hadamard rotation{};
 };
 
 struct Layer {
@@ -41,6 +45,9 @@ struct Layer {
 
 Layer load_layer(const Checkpoint& checkpoint, const ModelConfig& config, Index index,
                  const LoadWeights& load);
+
+// "blk.3.attn_q.weight" gives "blk.3.attn_q", which its bias shares.
+inline std::string stem_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 // `output.weight`, or the embedding where the two are tied.
 const Tensor& head_tensor(const Checkpoint& checkpoint);

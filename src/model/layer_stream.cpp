@@ -26,7 +26,20 @@ LayerStream::LayerStream(const Checkpoint& checkpoint, Forward& forward,
   }
 }
 
+void LayerStream::run(const Layer& layer) {
+  each_batch([&](std::span<const Segment> segments, MatrixView batch, Index /*first*/) {
+    forward_.run_layer(layer, segments, batch);
+  });
+}
+
 void LayerStream::run(const Layer& layer, Progress& progress) {
+  each_batch([&](std::span<const Segment> segments, MatrixView batch, Index /*first*/) {
+    forward_.run_layer(layer, segments, batch);
+    progress.advance(static_cast<double>(batch.rows));
+  });
+}
+
+void LayerStream::each_batch(const Step& step) {
   const ModelConfig& config = forward_.config();
   // The first is that of the batch's first text, which may have begun in an earlier batch.
   std::deque<KvCache> caches;
@@ -44,10 +57,9 @@ void LayerStream::run(const Layer& layer, Progress& progress) {
       segments.push_back({&cache, excerpt.first, excerpt.count});
       rows += excerpt.count;
     }
-    forward_.run_layer(layer, segments, states_.view().row_range(row, rows));
+    step(segments, states_.view().row_range(row, rows), row);
     if (segments.size() > 1) std::swap(caches.front(), caches[segments.size() - 1]);
     row += rows;
-    progress.advance(static_cast<double>(rows));
   }
 }
 

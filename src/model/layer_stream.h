@@ -19,11 +19,17 @@ class LayerStream {
   // `forward` must outlive this.
   LayerStream(const Checkpoint& checkpoint, Forward& forward, std::span<const Text> texts);
 
+  void run(const Layer& layer);
   // Advances `progress` by one for each token.
   void run(const Layer& layer, Progress& progress);
 
+  // For other work than a whole layer. A batch is some of the states, from the row `first` on.
+  using Step = std::function<void(std::span<const Segment>, MatrixView batch, Index first)>;
+  void each_batch(const Step& step);
+
   // A row for each token, text after text, on the forward pass's device.
   ConstMatrixView states() const { return states_.view(); }
+  const Matrix& matrix() const { return states_; }
   Matrix take_states() { return std::move(states_); }
 
  private:

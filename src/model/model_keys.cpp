@@ -26,9 +26,6 @@ std::string obstacle_to_running(const Metadata& metadata) {
   if (metadata.integer(architecture->key("expert_count")).value_or(0) > 0) {
     return fmt::format("a {} mixture of experts cannot be run", name);
   }
-  if (metadata.find("prism.hadamard.version") != nullptr) {
-    return "weights that need a Hadamard rotation at run time cannot be run";
-  }
   if (!metadata.flag(architecture->key("attention.causal")).value_or(true)) {
     return "a model whose attention is not causal cannot be run";
   }

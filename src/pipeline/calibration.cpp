@@ -55,7 +55,7 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
   Progress progress(std::move(task), static_cast<double>(tokens * config.layers));
 
   std::vector<Site> sites;
-  forward.set_observer([&](const Projection& projection, ConstMatrixView input) {
+  const Observer observe = [&](const Projection& projection, ConstMatrixView input) {
     auto site = std::find_if(sites.begin(), sites.end(), [&](const Site& known) {
       return known.readers[0] == projection.matrices[0].name;
     });
@@ -64,7 +64,8 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
       for (const Linear& linear : projection.matrices) site->readers.push_back(linear.name);
     }
     site->statistics.add(input);
-  });
+  };
+  forward.set_observer(observe);
   const auto hand_over = [&] {
     for (const Site& site : sites) {
       if (find_beyond(site.statistics.importance(), std::numeric_limits<float>::max()) >= 0) {
@@ -83,7 +84,8 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
   }
   const Projection head = load_head(model, config, [](const Tensor&) { return Weights(); });
   for (Index first = 0; first < tokens; first += kBatchTokens) {
-    forward.observe(head, stream.states().row_range(first, std::min(kBatchTokens, tokens - first)));
+    const Index rows = std::min(kBatchTokens, tokens - first);
+    observe(head, forward.prepare(head, stream.states().row_range(first, rows)));
   }
   hand_over();
   return stream.take_states();

@@ -7,6 +7,7 @@
 #include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/cuda/product_plan.h"
+#include "simd/isa.h"
 
 namespace bitmill::cuda {
 namespace {
@@ -65,6 +66,15 @@ class CudaDevice final : public Accelerator {
     products_.encode_dense(
         describe_input(input, &norm), Storage::kF32,
         {reinterpret_cast<std::byte*>(out.data), out.stride * Index{sizeof(float)}});
+  }
+
+  void rotate(const Hadamard& hadamard, ConstMatrixView input, MatrixView out) override {
+    const ConstMatrixView blocks = blocks_of(hadamard).view();
+    for (Index first = 0; first < input.cols; first += hadamard.block) {
+      recorder_.driver().multiply(input.col_range(first, hadamard.block),
+                                  blocks.row_range(first, hadamard.block),
+                                  out.col_range(first, hadamard.block));
+    }
   }
 
   void look_up(const Weights& table, std::span<const Token> rows, MatrixView out,
@@ -153,6 +163,19 @@ class CudaDevice final : public Accelerator {
   }
 
  private:
+  // The diagonal blocks of its matrix, one below the other.
+  const Matrix& blocks_of(const Hadamard& hadamard) {
+    for (const auto& [known, blocks] : rotations_) {
+      if (known == hadamard) return blocks;
+    }
+    Matrix blocks(std::ssize(hadamard.signs), hadamard.block);
+    for (Index row = 0; row < blocks.rows(); ++row) {
+      blocks[row][row % hadamard.block] = hadamard.signs[row];
+      dispatch<HadamardKernels>().mix(blocks.view().row(row), hadamard.block);
+    }
+    return rotations_.emplace_back(hadamard, to_device(std::move(blocks))).second;
+  }
+
   // Of `work`, which returns how much it did.
   template <class Work>
   double rate_of(const Work& work) {
@@ -184,6 +207,7 @@ class CudaDevice final : public Accelerator {
   Recorder recorder_;
   ProductPlanner products_{recorder_};
   Buffer<float> split_results_{0, recorder_};
+  std::vector<std::pair<Hadamard, Matrix>> rotations_;
   double operations_per_second_ = 0;
 };
 

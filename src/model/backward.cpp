@@ -1,0 +1,213 @@
+#include "model/backward.h"
+
+#include <array>
+#include <deque>
+#include <map>
+
+#include "base/parallel.h"
+#include "base/spill.h"
+#include "kernels/gradients.h"
+#include "simd/isa.h"
+
+namespace bitmill {
+namespace {
+
+// Weights are decoded for each batch on the way back, so batches are longer than going forward.
+constexpr Index kTokensBack = 2 * kBatchTokens;
+constexpr Index kLogitsAtOnce = Index{1} << 24;
+
+// The share of the time that the way forward takes.
+constexpr double kForwardShare = 0.25;
+
+std::vector<float> column_dots(ConstMatrixView a, ConstMatrixView b) {
+  std::vector<float> sums(a.cols);
+  parallel_ranges(a.cols, 256, [&](Index first, Index count) {
+    for (Index token = 0; token < a.rows; ++token) {
+      dispatch<RowKernels>().add_products(std::span(sums).subspan(first, count), a[token] + first,
+                                          b[token] + first);
+    }
+  });
+  return sums;
+}
+
+class Backward {
+ public:
+  Backward(const Checkpoint& model, Forward& forward, const Objective& objective)
+      : model_(model), forward_(forward), objective_(objective) {}
+
+  // Each of these two adds to `gradients`, which are those of the stream.
+  void run_head(const Projection& head, ConstMatrixView states, MatrixView gradients) {
+    const Index step = std::clamp<Index>(kLogitsAtOnce / config_.vocabulary, 48, kTokensBack);
+    Matrix logits;
+    for (Index first = 0; first < states.rows; first += step) {
+      const ConstMatrixView batch = states.row_range(first, std::min(step, states.rows - first));
+      logits.reshape(batch.rows, config_.vocabulary);
+      forward_.run_head(head, batch, logits.view());
+      objective_.seed(first, logits.view());
+      return_to_stream(head, batch, {}, logits.view(), gradients.row_range(first, batch.rows));
+    }
+    finish_layer();
+  }
+
+  void run_layer(const Layer& layer, std::span<const Text> texts, ConstMatrixView before,
+                 ConstMatrixView after, MatrixView gradients) {
+    std::deque<KvCache> caches;
+    std::vector<Segment> segments;
+    for (Index first = 0, rows = 0, text = 0; text < std::ssize(texts); ++text) {
+      const Index length = std::ssize(texts[text]);
+      if (caches.size() == segments.size()) {
+        caches.emplace_back(config_.kv_heads, config_.head_size, length);
+      }
+      caches[segments.size()].reserve(length);
+      segments.push_back({&caches[segments.size()], 0, length});
+      rows += length;
+      if (text + 1 < std::ssize(texts) && rows + std::ssize(texts[text + 1]) <= kTokensBack)
+        continue;
+      run_batch(layer, segments, before.row_range(first, rows), after.row_range(first, rows),
+                gradients.row_range(first, rows));
+      segments.clear();
+      first += std::exchange(rows, 0);
+    }
+    finish_layer();
+  }
+
+ private:
+  void finish_layer() {
+    stored_.clear();
+    objective_.finish_layer();
+  }
+
+  void run_batch(const Layer& layer, std::span<const Segment> segments, ConstMatrixView before,
+                 ConstMatrixView after, MatrixView gradients) {
+    middle_.reshape(before.rows, before.cols);
+    forward_.device().copy(before, middle_.view());
+    forward_.run_attention(layer, segments, middle_.view());
+    run_feed_forward(layer, after, gradients);
+
+    const Attention& attention = forward_.attention();
+    multiply_back(layer.attention_out, gradients, inner_);
+    report_addition(layer.attention_out, attention.out, before, middle_.view(), gradients);
+    // The forward pass keeps the queries, keys and values side by side.
+    const ConstMatrixView heads =
+        attention.queries.col_range(0, attention.queries.cols + 2 * attention.keys.cols);
+    raw_gradients_.reshape(heads.rows, heads.cols);
+    kernels_.attend(attention, inner_.view(), raw_gradients_.view());
+    return_to_stream(layer.attention_in, before, heads, raw_gradients_.view(), gradients);
+  }
+
+  void run_feed_forward(const Layer& layer, ConstMatrixView after, MatrixView gradients) {
+    const Index width = config_.ffn_width;
+    const bool gated = config_.feed_forward == FeedForward::kGatedSilu;
+    raw_.reshape(after.rows, gated ? 2 * width : width);
+    raw_gradients_.reshape(after.rows, raw_.cols());
+    forward_.project(layer.feed_forward_in, middle_.view(),
+                     std::array{Forward::Target{raw_.view().col_range(0, width), Finish::kStore},
+                                Forward::Target{raw_.view().col_range(raw_.cols() - width, width),
+                                                Finish::kStore}});
+    multiply_back(layer.feed_forward_out, gradients, inner_);
+    kernels_.activate(gated ? Finish::kSilu : Finish::kGelu, raw_.view(), inner_.view(),
+                      raw_gradients_.view());
+    report_addition(layer.feed_forward_out, inner_.view(), middle_.view(), after, gradients);
+    return_to_stream(layer.feed_forward_in, middle_.view(), raw_.view(), raw_gradients_.view(),
+                     gradients);
+  }
+
+  // From the gradients of a projection's outputs to those of its input, before the rotation.
+  void multiply_back(const Projection& projection, ConstMatrixView gradients, Matrix& result) {
+    result.reshape(gradients.rows, projection.matrices[0].weights.cols());
+    Index first = 0;
+    for (const Linear& linear : projection.matrices) {
+      const Tensor& tensor = model_.at(linear.name);
+      std::shared_ptr<const std::byte>& bytes = stored_[&tensor];
+      if (!bytes) bytes = tensor.read(0, tensor.rows());
+      kernels_.multiply(gradients.col_range(first, tensor.rows()),
+                        {tensor.format, bytes.get(), tensor.cols()},
+                        first == 0 ? Update::kReplace : Update::kAdd, result.view());
+      first += tensor.rows();
+    }
+    if (!projection.rotation.present()) return;
+    parallel_for(result.rows(), [&](Index token) { projection.rotation.undo(result[token]); });
+  }
+
+  // For a projection whose output is what the stream gained.
+  void report_addition(const Projection& projection, ConstMatrixView input, ConstMatrixView before,
+                       ConstMatrixView after, ConstMatrixView gradients) {
+    wide_.reshape(after.rows, after.cols);
+    parallel_for(after.rows, [&](Index token) {
+      dispatch<RowKernels>().combine(wide_.view().row(token), after[token], 1, before[token], -1);
+    });
+    objective_.visit({projection,
+                      forward_.prepare(projection, input),
+                      gradients,
+                      column_dots(wide_.view(), gradients),
+                      {}});
+  }
+
+  // For a projection that reads the stream through a norm.
+  void return_to_stream(const Projection& projection, ConstMatrixView states,
+                        ConstMatrixView outputs, ConstMatrixView output_gradients,
+                        MatrixView gradients) {
+    multiply_back(projection, output_gradients, normalized_gradients_);
+    wide_.reshape(states.rows, states.cols);
+    forward_.device().normalize(projection.norm, states, wide_.view());
+    objective_.visit({projection, forward_.prepare(projection, states), output_gradients,
+                      column_dots(outputs, output_gradients),
+                      column_dots(wide_.view(), normalized_gradients_.view())});
+    parallel_for(states.rows, [&](Index token) {
+      kernels_.normalize(projection.norm, states[token], normalized_gradients_[token],
+                         gradients[token]);
+    });
+  }
+
+  const Checkpoint& model_;
+  Forward& forward_;
+  const Objective& objective_;
+  const ModelConfig& config_ = forward_.config();
+  const GradientKernels& kernels_ = dispatch<GradientKernels>();
+  std::map<const Tensor*, std::shared_ptr<const std::byte>> stored_;  // Of the present layer.
+  Matrix middle_;  // The stream between the halves of a layer.
+  Matrix wide_;
+  Matrix normalized_gradients_;
+  Matrix inner_;
+  Matrix raw_;
+  Matrix raw_gradients_;
+};
+
+}  // namespace
+
+bool can_differentiate(const Checkpoint& model) { return can_run(model); }
+
+Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span<const Text> texts,
+                     const Objective& objective, const std::filesystem::path& scratch,
+                     Progress& progress) {
+  const DeviceScope scope(cpu_device());
+  Forward forward(model);
+  const ModelConfig& config = forward.config();
+  const Index tokens = token_count(texts);
+  const double layer_work = static_cast<double>(tokens) / static_cast<double>(config.layers);
+
+  Spill spill(scratch);
+  std::vector<Index> places;
+  LayerStream stream(model, forward, texts);
+  for (Index i = 0; i < config.layers; ++i) {
+    places.push_back(spill.put(stream.matrix()));
+    stream.run(load_layer(model, config, i, load));
+    progress.advance(kForwardShare * layer_work);
+  }
+
+  Backward backward(model, forward, objective);
+  Matrix after = stream.take_states();
+  Matrix before(tokens, config.width);
+  Matrix gradients(tokens, config.width);
+  backward.run_head(load_head(model, config, load), after.view(), gradients.view());
+  for (Index i = config.layers - 1; i >= 0; --i) {
+    spill.get(places[i], before);
+    backward.run_layer(load_layer(model, config, i, load), texts, before.view(), after.view(),
+                       gradients.view());
+    std::swap(before, after);
+    progress.advance((1 - kForwardShare) * layer_work);
+  }
+  return gradients;
+}
+
+}  // namespace bitmill
