@@ -9,6 +9,7 @@
 #   make clean
 #   make lint         formatting and static checks
 #   make sanitize     the C++ tests under the address and undefined-behaviour sanitizers
+#   make fuzz         the parsers under libFuzzer, briefly; FUZZ_FLAGS=-max_total_time=600 is thorough
 #   make portability  the kernels on Arm, and the program on older x86 processors, under qemu
 #   make peers        comparisons with llama.cpp and the Python packages
 
@@ -16,14 +17,16 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+FUZZ_FLAGS ?= -seed=1 -runs=2000
 OPTIMIZE_CUDA ?= ON
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config libarchive-dev libcld2-dev \
-  libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libssl-dev libutf8proc-dev \
-  nlohmann-json3-dev
+  libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libprotozero-dev libssl-dev \
+  libutf8proc-dev nlohmann-json3-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) libgmock-dev libgtest-dev librapidcheck-dev
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format clang-tidy python3-venv shellcheck
+FUZZ_PACKAGES := $(TEST_PACKAGES) clang libclang-rt-dev
 PORTABILITY_PACKAGES := $(TEST_PACKAGES) g++-aarch64-linux-gnu googletest qemu-user
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
@@ -31,7 +34,7 @@ CTEST := ctest --output-on-failure --no-tests=error --parallel $(shell getconf _
 CUDA_FLAGS := -DBITMILL_CUDA=ON -DBITMILL_OPTIMIZE_CUDA=$(OPTIMIZE_CUDA)
 LINTERS := $(BUILD)/linters
 
-.PHONY: all cuda cuda-tests demo test install clean lint sanitize portability peers
+.PHONY: all cuda cuda-tests demo test install clean lint sanitize fuzz portability peers
 # The targets share a build folder and the package manager, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -78,6 +81,12 @@ lint:
 
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)/sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DBITMILL_SANITIZE=ON"
+
+fuzz:
+	@scripts/install_packages.sh $(FUZZ_PACKAGES)
+	$(CONFIGURE) -B $(BUILD)/fuzz -DCMAKE_CXX_COMPILER=clang++ -DBITMILL_TESTS=ON -DBITMILL_FUZZ=ON
+	cmake --build $(BUILD)/fuzz --target fuzz_parsers
+	scripts/fuzz.sh $(BUILD)/fuzz $(FUZZ_FLAGS)
 
 # The scalar kernels are left out on Arm: they are tested natively, and are slow to emulate.
 portability:

@@ -8,6 +8,8 @@ pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 find_package(LibArchive REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(CLD2_LIBRARY cld2 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+target_include_directories(bitmill_settings SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(bitmill_settings INTERFACE
   nlohmann_json::nlohmann_json CURL::libcurl PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::CRYPTO
   LibArchive::LibArchive ${CSV_LIBRARY} ${CLD2_LIBRARY})

@@ -4,6 +4,8 @@
 #include <cassert>
 #include <mutex>
 
+#include "base/parallel.h"
+
 namespace bitmill {
 namespace {
 
@@ -118,9 +120,12 @@ class ShuffledHeads : public DerivedRows {
   Index ways_;
 };
 
-class DecodedRows : public DerivedRows {
+class ComputedRows : public DerivedRows {
  public:
-  using DerivedRows::DerivedRows;
+  ComputedRows(Tensor base, Index cols, ComputeRows compute)
+      : DerivedRows(std::move(base), cols * Index{sizeof(float)}),
+        cols_(cols),
+        compute_(std::move(compute)) {}
 
   std::string locate(Index row, Index col) const override {
     return base().source->locate(row, col);
@@ -128,20 +133,43 @@ class DecodedRows : public DerivedRows {
 
  private:
   void fill(Index first, Index count, std::byte* rows) const override {
-    base().read_floats(first, {reinterpret_cast<float*>(rows), count, base().cols()});
+    constexpr Index kTaskRows = 256;
+    const MatrixView values(reinterpret_cast<float*>(rows), count, cols_);
+    parallel_ranges(count, kTaskRows, [&](Index start, Index length) {
+      compute_(first + start, values.row_range(start, length));
+    });
   }
+
+  Index cols_;
+  ComputeRows compute_;
 };
 
-Tensor decoded(Tensor tensor) {
-  const Format& f32 = float_format(Storage::kF32);
-  tensor.source = std::make_shared<DecodedRows>(tensor, f32.bytes_for(tensor.cols()));
-  tensor.format = &f32;
-  return tensor;
+class LaterRows : public RowSource {
+ public:
+  LaterRows(std::shared_ptr<const RowSource> base, Index skipped)
+      : base_(std::move(base)), skipped_(skipped) {}
+
+  std::shared_ptr<const std::byte> read(Index first, Index count) const override {
+    return base_->read(skipped_ + first, count);
+  }
+  std::string origin() const override { return base_->origin(); }
+  std::string locate(Index row, Index col) const override {
+    return base_->locate(skipped_ + row, col);
+  }
+
+ private:
+  std::shared_ptr<const RowSource> base_;
+  Index skipped_;
+};
+
+Tensor decoded(const Tensor& tensor) {
+  return computed(tensor, tensor.shape,
+                  [tensor](Index first, MatrixView values) { tensor.read_floats(first, values); });
 }
 
 Tensor shuffled(Tensor tensor, Index head_size, Index ways) {
   assert(head_size % 2 == 0 && tensor.shape.back() % head_size == 0);
-  if (tensor.shape.size() == 1 && !tensor.format->is_float()) tensor = decoded(std::move(tensor));
+  if (tensor.shape.size() == 1 && !tensor.format->is_float()) tensor = decoded(tensor);
   tensor.source = std::make_shared<ShuffledHeads>(tensor, head_size, ways);
   return tensor;
 }
@@ -150,7 +178,7 @@ Tensor shuffled(Tensor tensor, Index head_size, Index ways) {
 
 Tensor transposed(Tensor matrix) {
   assert(matrix.shape.size() == 2);
-  if (!matrix.format->is_float()) matrix = decoded(std::move(matrix));
+  if (!matrix.format->is_float()) matrix = decoded(matrix);
   matrix.source = std::make_shared<TransposedRows>(matrix, matrix.format->bytes_for(matrix.rows()));
   std::ranges::reverse(matrix.shape);
   return matrix;
@@ -162,6 +190,20 @@ Tensor interleave_head_halves(Tensor tensor, Index head_size) {
 
 Tensor separate_head_halves(Tensor tensor, Index head_size) {
   return shuffled(std::move(tensor), head_size, head_size / 2);
+}
+
+Tensor row_range(Tensor tensor, Index first, Index count) {
+  assert(first + count <= tensor.rows());
+  tensor.source = std::make_shared<LaterRows>(std::move(tensor.source), first);
+  tensor.shape = {tensor.cols(), count};
+  return tensor;
+}
+
+Tensor computed(Tensor base, std::vector<Index> shape, ComputeRows compute) {
+  Tensor result{{base.name, std::move(shape), &float_format(Storage::kF32)}, nullptr};
+  result.source =
+      std::make_shared<ComputedRows>(std::move(base), result.cols(), std::move(compute));
+  return result;
 }
 
 }  // namespace bitmill

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "containers/tensor.h"
 
 namespace bitmill {
@@ -14,5 +17,13 @@ Tensor transposed(Tensor matrix);
 Tensor interleave_head_halves(Tensor tensor, Index head_size);
 // Undoes that.
 Tensor separate_head_halves(Tensor tensor, Index head_size);
+
+// Rows [first, first + count), as a matrix.
+Tensor row_range(Tensor tensor, Index first, Index count);
+
+// Sets `values` to some rows, from `first` on. It is called from any thread.
+using ComputeRows = std::function<void(Index first, MatrixView values)>;
+// An F32 tensor with the name and the origin of `base`.
+Tensor computed(Tensor base, std::vector<Index> shape, ComputeRows compute);
 
 }  // namespace bitmill

@@ -54,6 +54,8 @@ SafeTensor describe(const std::string& name, const Json& entry,
   if (const Format* format = find_format(tensor.dtype); format != nullptr && format->is_float()) {
     tensor.format = format;
     if (tensor.bytes() != size) fail("has {} bytes, and its shape needs {}", size, tensor.bytes());
+  } else if (tensor.has_byte_values() && tensor.elements() != size) {
+    fail("has {} bytes, and its shape needs {}", size, tensor.elements());
   }
   tensor.source = mapped_rows(file, offset, size / tensor.rows(), name);
   return tensor;

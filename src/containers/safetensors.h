@@ -18,6 +18,8 @@ inline constexpr std::string_view kSafetensorsIndexEnding = ".safetensors.index.
 // F16 or BF16; such a tensor can only be read as bytes. One without values has no source either.
 struct SafeTensor : Tensor {
   std::string dtype;
+
+  bool has_byte_values() const { return dtype == "U8" || dtype.starts_with("F8_"); }
 };
 
 // Maps one file and checks its layout; no values are read.

@@ -91,6 +91,20 @@ std::vector<float> Tensor::to_floats() const {
   return values;
 }
 
+bool are_identical(const Tensor& one, const Tensor& other) {
+  if (one.shape != other.shape || one.format != other.format) return false;
+  if (one.source == other.source) return true;
+  const Index step = ceil_div(Index{4} << 20, one.row_bytes());
+  for (Index first = 0; first < one.rows(); first += step) {
+    const Index count = std::min(step, one.rows() - first);
+    if (std::memcmp(one.read(first, count).get(), other.read(first, count).get(),
+                    count * one.row_bytes()) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
 Index checked_element_count(std::span<const Index> shape) {
   constexpr Index kMostElements = Index{1} << 40;
   Index count = 1;

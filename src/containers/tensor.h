@@ -57,6 +57,9 @@ struct Tensor : TensorInfo {
   std::vector<float> to_floats() const;
 };
 
+// Whether they have the same shape, format and bytes.
+bool are_identical(const Tensor& one, const Tensor& other);
+
 // The number of values in a shape from a file. Fails unless each dimension is positive and the
 // count is small enough that no size in bytes can overflow.
 Index checked_element_count(std::span<const Index> shape);

@@ -10,9 +10,11 @@
 #include "containers/hub.h"
 #include "containers/paths.h"
 #include "model/hf_folder.h"
+#include "model/lora.h"
 #include "model/model_keys.h"
 #include "model/overrides.h"
 #include "model/random_model.h"
+#include "text/hf_tokenizer.h"
 
 namespace bitmill {
 
@@ -80,11 +82,16 @@ class ModelFolder {
     HubModel& hub = hub_.emplace(location.model, location.revision);
     path_ = hub.folder();
     hub.fetch("config.json");
-    for (const char* file : kTokenizerFiles) hub.fetch(file);
+    for (const char* file : kTokenizerFiles) {
+      if (!has_tokenizer(path_)) hub.fetch(file);
+    }
   }
 
   const fs::path& path() const { return path_; }
 
+  void fetch(const std::string& file) {
+    if (hub_) hub_->fetch(file);
+  }
   void fetch_weights() {
     if (hub_) hub_->fetch_weights();
   }
@@ -96,7 +103,8 @@ class ModelFolder {
         fail("{}: has no config.json; to use {}, give the path of that file", origin_, name);
       }
       if (name == "adapter_config.json") {
-        fail("{}: a LoRA adapter, not a whole model; merge it into its base first", origin_);
+        fail("{}: a LoRA adapter, not a whole model; name its base, and give this with --lora",
+             origin_);
       }
     }
     fail("{}: has no config.json, so it is not a Hugging Face model", origin_);
@@ -129,6 +137,15 @@ Checkpoint open_folder(const ModelLocation& location, const Metadata& overrides)
   return checkpoint;
 }
 
+fs::path adapter_folder(const ModelLocation& location) {
+  if (is_present(location.lora) && !fs::is_directory(location.lora)) {
+    fail("{}: --lora takes the folder that PEFT saved, not a file", location.lora);
+  }
+  ModelFolder folder({location.lora});
+  for (const char* file : kAdapterFiles) folder.fetch(file);
+  return folder.path();
+}
+
 bool is_random(const ModelLocation& location) {
   return location.model.starts_with(kRandomPrefix) && !is_present(location.model);
 }
@@ -157,23 +174,32 @@ const Tensor& Checkpoint::at(std::string_view tensor_name) const {
 
 Checkpoint open_checkpoint(const ModelLocation& location) {
   const Metadata overrides = parse_overrides(location.overrides);
+  const fs::path adapter = location.lora.empty() ? fs::path() : adapter_folder(location);
   Checkpoint checkpoint = is_random(location)        ? open_random(location)
                           : is_single_file(location) ? open_file(location.model)
                                                      : open_folder(location, overrides);
+  if (!adapter.empty()) {
+    merge_lora(adapter, checkpoint);
+    checkpoint.name = model_name(location);
+    checkpoint.metadata.set("general.name", checkpoint.name);
+  }
   apply_overrides(overrides, checkpoint.metadata);
   return checkpoint;
 }
 
 std::string model_name(const ModelLocation& location) {
-  return is_single_file(location) ? name_of_gguf(location.model) : name_of_folder(location.model);
+  const std::string base =
+      is_single_file(location) ? name_of_gguf(location.model) : name_of_folder(location.model);
+  return location.lora.empty() ? base : base + '-' + name_of_folder(location.lora);
 }
 
 Metadata open_tokenizer_metadata(const ModelLocation& location) {
   const Metadata overrides = parse_overrides(location.overrides);
   Metadata metadata;
-  if (is_random(location) || is_single_file(location)) {
+  const bool needs_model = is_random(location) || !location.lora.empty();
+  if (needs_model || is_single_file(location)) {
     const Metadata all =
-        is_random(location) ? open_random(location).metadata : read_gguf_metadata(location.model);
+        needs_model ? open_checkpoint(location).metadata : read_gguf_metadata(location.model);
     for (const auto& [key, value] : all.entries()) {
       if (key.starts_with("tokenizer.")) metadata.set(key, value);
     }

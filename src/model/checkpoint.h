@@ -23,11 +23,12 @@ struct Checkpoint {
   const Tensor& at(std::string_view tensor_name) const;
 };
 
-// What every command's MODEL, --revision and --override-kv say.
+// What every command's MODEL, --revision, --override-kv and --lora say.
 struct ModelLocation {
   std::string model;  // A GGUF file, a Hugging Face folder, a name on the hub, or random:SHAPE.
   std::string revision = "main";
   std::vector<std::string> overrides{};  // Each KEY=TYPE:VALUE.
+  std::string lora{};                    // An adapter's folder or name on the hub.
 };
 
 // Reads headers only; tensors are read when asked for. A GGUF of any architecture opens.

@@ -6,10 +6,10 @@
 #include "base/progress.h"
 #include "containers/gguf.h"
 #include "containers/paths.h"
-#include "containers/rearrange.h"
 #include "containers/safetensors.h"
 #include "formats/opaque.h"
 #include "model/hf_folder.h"
+#include "model/hf_layout.h"
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
@@ -83,14 +83,7 @@ std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint) {
   for (const TensorRule& rule : tensor_rules(architecture_of(checkpoint), sizes)) {
     if (rule.hf_name.empty() || (!rule.is_required && checkpoint.find(rule.name) == nullptr))
       continue;
-    Tensor tensor = checkpoint.at(rule.name);
-    if (rule.arrangement == Arrangement::kTranspose) {
-      tensor = transposed(std::move(tensor));
-    } else if (rule.arrangement == Arrangement::kInterleaveHeadHalves) {
-      tensor = separate_head_halves(std::move(tensor), sizes.head_size);
-    }
-    tensor.name = rule.hf_name;
-    tensors.push_back(std::move(tensor));
+    tensors.push_back(to_hf_layout(checkpoint.at(rule.name), rule, sizes));
   }
   return tensors;
 }

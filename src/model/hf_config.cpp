@@ -194,21 +194,55 @@ void note_sliding_window(const Json& config, const ModelConfig& sizes, Json& lef
   }
 }
 
-HfConfig interpret(const Json& stated) {
-  const auto [architecture, model] = find_model(stated);
-  Json config = Json::parse(model->defaults);
-  config.update(stated);
-  if (const Json& scheme = setting(config, "quantization_config"); !scheme.is_null()) {
+// Refuses every scheme but small floats. The tensors tell the rest, if not the size of a block.
+ScaleBlock read_quantization(const Json& scheme) {
+  if (scheme.is_null()) return {};
+  const Json& method = setting(scheme, "quant_method");
+  const auto is_among = [](const Json& value, std::initializer_list<const char*> names) {
+    return std::ranges::any_of(names, [&](const char* name) { return value == name; });
+  };
+  const bool is_compressed =
+      method == "compressed-tensors" && setting(scheme, "transform_config").empty() &&
+      is_among(setting(scheme, "format"),
+               {"float-quantized", "naive-quantized", "mxfp8-quantized", "mxfp4-pack-quantized"});
+  if (!is_compressed && !is_among(method, {"fp8", "fbgemm_fp8", "mxfp8", "mxfp4", "modelopt"})) {
     fail(
-        "the model is already quantized (quantization_config, method {:.100}); use its 16-bit "
-        "original",
-        setting(scheme, "quant_method").dump());
+        "the model is already quantized (quantization_config, method {:.100}), and only FP8 and "
+        "MXFP4 can be read; use its 16-bit original",
+        method.is_null() && scheme.contains("load_in_4bit") ? "bitsandbytes" : method.dump());
   }
+  const Json* block = &setting(scheme, "weight_block_size");
+  for (const Json& group : setting(scheme, "config_groups")) {
+    if (block->is_null()) block = &setting(setting(group, "weights"), "block_structure");
+  }
+  if (block->is_null()) return {};
+  const Json sides = {{"block rows", block->at(0)}, {"block columns", block->at(1)}};
+  return {count(sides, "block rows"), count(sides, "block columns")};
+}
+
+// A multimodal model keeps its text model's settings apart, all but a few.
+Json text_settings(const Json& stated) {
+  Json text = setting(stated, "text_config");
+  if (!text.is_object()) return stated;
+  if (setting(stated, "tie_word_embeddings") == true) text["tie_word_embeddings"] = true;
+  for (const char* key : {"quantization_config", "model_type", "architectures"}) {
+    if (setting(text, key).is_null()) text[key] = setting(stated, key);
+  }
+  return text;
+}
+
+HfConfig interpret(const Json& stated) {
+  const Json text = text_settings(stated);
+  const auto [architecture, model] = find_model(text);
+  Json config = Json::parse(model->defaults);
+  config.update(text);
+  const ScaleBlock scale_block = read_quantization(setting(config, "quantization_config"));
   check_fixed(config, kFixedEverywhere);
   check_fixed(config, architecture->hf_fixed);
 
   HfConfig result;
   result.architecture = architecture;
+  result.scale_block = scale_block;
   result.sizes = read_sizes(config, architecture->hf_keys);
   check_sizes(*architecture, result.sizes);
   result.ties_head = setting(config, "tie_word_embeddings") == true;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "containers/metadata.h"
+#include "containers/small_floats.h"
 #include "formats/format.h"
 #include "model/architecture.h"
 #include "model/checkpoint.h"
@@ -15,6 +16,7 @@ struct HfConfig {
   const Architecture* architecture = nullptr;
   ModelConfig sizes;
   bool ties_head = false;
+  ScaleBlock scale_block;
   // How many of the layers predict further tokens. Their weights are often left out.
   Index prediction_layers = 0;
   std::vector<float> rope_divisors;  // Empty but for Llama 3's scaling.

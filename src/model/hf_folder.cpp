@@ -1,13 +1,11 @@
 #include "model/hf_folder.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
-#include "containers/rearrange.h"
-#include "containers/safetensors.h"
+#include "containers/small_floats.h"
+#include "model/hf_layout.h"
 #include "model/model_keys.h"
 #include "text/hf_tokenizer.h"
 
@@ -20,14 +18,19 @@ namespace {
 // The stored weights that have not been given a place yet.
 class Unclaimed {
  public:
-  Unclaimed(const fs::path& folder, const Architecture& architecture)
-      : prefix_(architecture.hf_prefix) {
-    for (SafeTensor& tensor : read_safetensors_folder(folder)) {
+  Unclaimed(const fs::path& folder, const HfConfig& config) : architecture_(*config.architecture) {
+    std::vector<SafeTensor> stored = read_safetensors_folder(folder);
+    OtherParts others;
+    std::erase_if(stored, [&](const SafeTensor& tensor) {
       const auto ends_name = [&](std::string_view ending) { return tensor.name.ends_with(ending); };
-      if (std::ranges::any_of(architecture.hf_ignored, ends_name)) continue;
+      if (std::ranges::any_of(architecture_.hf_ignored, ends_name)) return true;
       if (!tensor.source) fail("{}: tensor {} is empty", folder.string(), tensor.name);
+      return others.take(tensor, tensor.name);
+    });
+    others.report(folder.string());
+    for (SafeTensor& tensor : decode_small_floats(std::move(stored), config.scale_block)) {
       if (tensor.format == nullptr) {
-        fail("{} has the type {}; only BF16, F16 and F32 weights can be read",
+        fail("{} has the type {}; only BF16, F16, F32, FP8 and MXFP4 weights can be read",
              tensor.source->origin(), tensor.dtype);
       }
       const auto [position, is_new] = tensors_.emplace(bare(tensor.name), tensor);
@@ -52,26 +55,11 @@ class Unclaimed {
   }
 
  private:
-  std::string bare(std::string_view name) const {
-    return std::string(name.substr(name.starts_with(prefix_) ? prefix_.size() : 0));
-  }
+  std::string bare(std::string_view name) const { return bare_hf_name(name, architecture_); }
 
-  std::string_view prefix_;
+  const Architecture& architecture_;
   std::map<std::string, Tensor> tensors_;
 };
-
-bool are_identical(const Tensor& one, const Tensor& other) {
-  if (one.shape != other.shape || one.format != other.format) return false;
-  const Index step = ceil_div(Index{4} << 20, one.row_bytes());
-  for (Index first = 0; first < one.rows(); first += step) {
-    const Index count = std::min(step, one.rows() - first);
-    if (std::memcmp(one.read(first, count).get(), other.read(first, count).get(),
-                    count * one.row_bytes()) != 0) {
-      return false;
-    }
-  }
-  return true;
-}
 
 // A tied matrix may be stored under either of its names, or both. If the two differ, the head was
 // trained on its own and the config is out of date.
@@ -95,21 +83,6 @@ void drop_absent_prediction_layers(const Unclaimed& stored, HfConfig& config) {
   }
 }
 
-Tensor arranged(Tensor tensor, const TensorRule& rule, Index head_size) {
-  // As PyTorch gives shapes, since the message is about its file.
-  const std::vector<Index> actual(tensor.shape.rbegin(), tensor.shape.rend());
-  std::vector<Index> expected = rule.shape;
-  if (rule.arrangement != Arrangement::kTranspose) std::ranges::reverse(expected);
-  if (actual != expected) {
-    fail("{} has the shape {}, and config.json implies {}", tensor.source->origin(), actual,
-         expected);
-  }
-  tensor.name = rule.name;
-  if (rule.arrangement == Arrangement::kSame) return tensor;
-  if (rule.arrangement == Arrangement::kTranspose) return transposed(std::move(tensor));
-  return interleave_head_halves(std::move(tensor), head_size);
-}
-
 }  // namespace
 
 void read_hf_tokenizer(const fs::path& folder, Index embedding_rows, const Metadata& known,
@@ -121,7 +94,7 @@ void read_hf_tokenizer(const fs::path& folder, Index embedding_rows, const Metad
 
 std::vector<Tensor> read_hf_tensors(const fs::path& folder, HfConfig& config) {
   const Architecture& architecture = *config.architecture;
-  Unclaimed stored(folder, architecture);
+  Unclaimed stored(folder, config);
   drop_absent_prediction_layers(stored, config);
   std::vector<TensorRule> rules = tensor_rules(architecture, config.sizes);
   const std::string embedding_name = rules.front().hf_name;
@@ -137,7 +110,7 @@ std::vector<Tensor> read_hf_tensors(const fs::path& folder, HfConfig& config) {
   bool needs_divisors = !config.rope_divisors.empty();
   for (const TensorRule& rule : rules) {
     if (const Tensor* tensor = stored.find(rule.hf_name)) {
-      tensors.push_back(arranged(*tensor, rule, config.sizes.head_size));
+      tensors.push_back(from_hf_layout(*tensor, rule, config.sizes));
       stored.erase(rule.hf_name);
     } else if (needs_divisors && rule.name == kRopeDivisorsTensor) {
       tensors.push_back(float_tensor(rule.name, rule.shape, config.rope_divisors));

@@ -8,11 +8,12 @@
 
 namespace bitmill {
 
-// The files that define a tokenizer, beside config.json. The one that is required comes last: a
-// download that has brought it has brought them all.
-inline constexpr std::array kTokenizerFiles = {"tokenizer_config.json",  "special_tokens_map.json",
-                                               "generation_config.json", "chat_template.jinja",
-                                               "chat_template.json",     "tokenizer.json"};
+// The files that define a tokenizer, beside config.json. The two of which one is required come
+// last: a download that has brought either has brought the rest.
+inline constexpr std::array kTokenizerFiles = {"tokenizer_config.json", "special_tokens_map.json",
+                                               "added_tokens.json",     "generation_config.json",
+                                               "chat_template.jinja",   "chat_template.json",
+                                               "tokenizer.json",        "tokenizer.model"};
 
 // Sets a folder's `tokenizer.` keys. A `tokenizer.ggml.pre` in `known` stands in for a
 // pre-tokenizer that llama.cpp has no rule for.

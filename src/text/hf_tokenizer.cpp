@@ -4,8 +4,11 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <utility>
 
+#include "base/mapped_file.h"
 #include "text/bpe/vocabulary.h"
+#include "text/sentence_piece.h"
 #include "text/text_file.h"
 #include "text/tokenizer_json.h"
 
@@ -51,6 +54,27 @@ void read_further_tokens(const Json& config, TokenizerSpec& spec) {
       add_token(spec, id, item.value());
     }
   }
+}
+
+// Older folders list theirs by text alone.
+void read_listed_tokens(const Json& ids, TokenizerSpec& spec) {
+  Json described = Json::object();
+  for (const auto& item : ids.items()) {
+    described[std::to_string(item.value().get<Index>())] = {{"content", item.key()}};
+  }
+  read_further_tokens({{"added_tokens_decoder", described}}, spec);
+}
+
+// Gemma 3's text-only models have the family's tokenizer, and no row for its image placeholder.
+void drop_placeholder_without_row(const Json& config, Index rows, TokenizerSpec& spec) {
+  if (rows == 0 || spec.size() != rows + 1 || member(config, "image_token") != spec.tokens.back() ||
+      spec.added.empty() || spec.added.back().id != rows) {
+    return;
+  }
+  if (spec.bos == rows || spec.eos == rows || spec.unknown == rows) return;
+  spec.tokens.pop_back();
+  spec.types.pop_back();
+  spec.added.pop_back();
 }
 
 void add_stop(TokenizerSpec& spec, Token id) {
@@ -151,23 +175,49 @@ void fit_to_rows(TokenizerSpec& spec, Index rows) {
   }
 }
 
-}  // namespace
-
-void import_tokenizer(const fs::path& folder, Index embedding_rows, Metadata& metadata) {
-  const fs::path path = folder / "tokenizer.json";
+TokenizerSpec read_piece_file(const fs::path& path) {
   if (!fs::exists(path)) {
     fail(
-        "{}: no such file. transformers writes it: "
+        "{}: has no tokenizer.json or tokenizer.model. transformers writes the first: "
         "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
-        path.string());
+        path.parent_path().string());
   }
-  const auto chosen_rule = metadata.text(kSplitRuleKey);
+  const std::string bytes = read_file(path, kLargestJson);
+  return with_context(path.string(), [&] { return spec_from_sentence_piece(bytes); });
+}
+
+// How transformers' settings change what a tokenizer.model says about the space before a text.
+void read_prefix_settings(const Json& config, TokenizerSpec& spec) {
+  if (member(config, "add_prefix_space") == false) spec.always_prepend = false;
+  if (spec.always_prepend && member(config, "legacy") == false) {
+    spec.always_prepend = false;
+    spec.prepend_scheme = PrependScheme::kFirst;
+  }
+}
+
+}  // namespace
+
+bool has_tokenizer(const fs::path& folder) {
+  return fs::exists(folder / "tokenizer.json") || fs::exists(folder / "tokenizer.model");
+}
+
+void import_tokenizer(const fs::path& folder, Index embedding_rows, Metadata& metadata,
+                      const fs::path& model_folder) {
+  const bool has_json = fs::exists(folder / "tokenizer.json");
+  const fs::path path = folder / (has_json ? "tokenizer.json" : "tokenizer.model");
   TokenizerSpec spec;
   bool framing_known = false;
-  read_optional(path, [&](const Json& document) {
-    spec = spec_from_json(document, chosen_rule);
-    framing_known = has_framing_template(document);
-  });
+  if (has_json) {
+    read_optional(path, [&](const Json& document) {
+      spec = spec_from_json(document, metadata.text(kSplitRuleKey));
+      framing_known = has_framing_template(document);
+    });
+  } else {
+    spec = read_piece_file(path);
+  }
+  // A fine-tune changes the special tokens in the configs, and never in tokenizer.model.
+  const auto own_bos = has_json ? std::nullopt : std::exchange(spec.bos, std::nullopt);
+  const auto own_eos = has_json ? std::nullopt : std::exchange(spec.eos, std::nullopt);
   if (spec.eos) add_stop(spec, *spec.eos);
 
   // A later template replaces an earlier one, as in transformers.
@@ -175,10 +225,19 @@ void import_tokenizer(const fs::path& folder, Index embedding_rows, Metadata& me
                 [&](const Json& config) { read_chat_templates(config, metadata); });
   read_optional(folder / "tokenizer_config.json", [&](const Json& config) {
     read_further_tokens(config, spec);
+    drop_placeholder_without_row(config, embedding_rows, spec);
+  });
+  if (!has_json) {
+    read_optional(folder / "added_tokens.json",
+                  [&](const Json& ids) { read_listed_tokens(ids, spec); });
+  }
+  read_optional(folder / "tokenizer_config.json", [&](const Json& config) {
     read_special_names(config, spec);
     read_chat_templates(config, metadata);
+    if (!has_json) read_prefix_settings(config, spec);
     if (framing_known) return;
-    spec.add_bos = member(config, "add_bos_token") == true;
+    const Json& adds_bos = member(config, "add_bos_token");
+    if (!adds_bos.is_null()) spec.add_bos = adds_bos == true;
     spec.add_eos = member(config, "add_eos_token") == true;
   });
   if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
@@ -187,11 +246,14 @@ void import_tokenizer(const fs::path& folder, Index embedding_rows, Metadata& me
   read_optional(folder / "special_tokens_map.json",
                 [&](const Json& config) { read_special_names(config, spec); });
   for (const char* name : {"generation_config.json", "config.json"}) {
-    read_optional(folder / name, [&](const Json& config) {
+    const bool is_own = model_folder.empty() || fs::exists(folder / name);
+    read_optional((is_own ? folder : model_folder) / name, [&](const Json& config) {
       read_special_ids(config, spec);
       read_special_ids(member(config, "text_config"), spec);
     });
   }
+  if (!spec.bos) spec.bos = own_bos;
+  if (!spec.eos && own_eos) add_stop(spec, *(spec.eos = own_eos));
   spec.add_bos = spec.add_bos && spec.bos;
   spec.add_eos = spec.add_eos && spec.eos;
 

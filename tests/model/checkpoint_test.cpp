@@ -117,7 +117,7 @@ TEST_F(Opening, RefusesByNameWhatItWouldGetWrong) {
            {R"({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}})", "beta_fast"},
            {R"({"rope_parameters": {"full_attention": {"rope_theta": 5}}})", "full_attention"},
            {R"({"rope_theta": "big"})", "rope_theta"},
-           {R"({"hidden_size": null})", "hidden_size is missing"},
+           {R"({"model_type": "qwen2", "hidden_size": null})", "hidden_size is missing"},
            {R"({"num_hidden_layers": 1000000})", "number of layers"},
            {R"({"num_attention_heads": 0})", "number of heads"},
            {R"({"num_key_value_heads": 3})", "evenly"},

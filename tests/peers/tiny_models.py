@@ -35,25 +35,40 @@ def randomize(model):
     """Unlike the usual start, this makes every norm, bias and position matter to the logits."""
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
-        if parameter.dim() == 2:
-            parameter.normal_(0, 1.3 * model.config.hidden_size**-0.5)
+        if parameter.dim() >= 2:
+            parameter.normal_(0, 1.3 * model.config.get_text_config().hidden_size ** -0.5)
         else:
             parameter.normal_(0 if name.endswith("bias") else 1, 0.3)
+
+
+def save_tokenizer(tokenizer, folder):
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(SPECIALS))
 
 
 def save_model(folder, model_type="llama", tokenizer=None, **settings):
     """Returns the model, which has more embedding rows than tokens."""
     tokenizer = tokenizer or byte_tokenizer()
     ids = {f"{role}_id": tokenizer.token_to_id(token) for role, token in SPECIALS.items()}
-    config = AutoConfig.for_model(
-        model_type, vocab_size=tokenizer.get_vocab_size() + 5, **(SIZES | ids | settings)
-    )
+    ids |= {"pad_token_id": None, "vocab_size": tokenizer.get_vocab_size() + 5}
+    config = AutoConfig.for_model(model_type, **(SIZES | ids | settings))
     model = AutoModelForCausalLM.from_config(config).eval()
     randomize(model)
     model.save_pretrained(folder)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(SPECIALS))
+    save_tokenizer(tokenizer, folder)
     return model
+
+
+def converted(source, folder, *options):
+    """The model as transformers loads it after bitmill has read it."""
+    bitmill("convert", source, "-o", folder, "--to", "F32", *options)
+    return AutoModelForCausalLM.from_pretrained(folder)
+
+
+@torch.no_grad()
+def assert_same_logits(ours, theirs):
+    ids = torch.arange(0, 250, 5)[None]
+    torch.testing.assert_close(ours(ids).logits, theirs(ids).logits, rtol=1e-3, atol=1e-3)
 
 
 @dataclass

@@ -143,7 +143,7 @@ TEST_F(HfTokenizer, NamesTheFileAndTheFault) {
   refuses(kByteLevel, "null", "neither byte-level nor");
   refuses("vocab", "words", "vocab");
   std::filesystem::remove(folder_ / "tokenizer.json");
-  EXPECT_THAT([&] { import(); }, FailsWith("tokenizer.json", "no such file"));
+  EXPECT_THAT([&] { import(); }, FailsWith("no tokenizer.json or tokenizer.model"));
 }
 
 }  // namespace

@@ -11,7 +11,9 @@ inline Architecture llama() {
   Architecture model;
   model.name = "llama";
   model.hf_models = {
-      {"llama", "LlamaForCausalLM", R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})"},
+      {"llama", "LlamaForCausalLM",
+       R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "num_hidden_layers": 32,
+           "hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32})"},
       {"mistral", "MistralForCausalLM",
        R"({"max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "num_key_value_heads": 8,
            "sliding_window": 4096, "use_sliding_window": true})"},

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "containers/tensor.h"
+#include "model/architecture.h"
+
+// Between Hugging Face's names and order of values, and GGUF's. The results are views.
+namespace bitmill {
+
+// Fails unless the stored tensor has the shape that the rule implies.
+Tensor from_hf_layout(Tensor stored, const TensorRule& rule, const ModelConfig& sizes);
+Tensor to_hf_layout(Tensor tensor, const TensorRule& rule, const ModelConfig& sizes);
+
+// The same for every name that a tensor of the text model may be stored under: without the
+// architecture's prefix, or that of a multimodal model around it.
+std::string bare_hf_name(std::string_view name, const Architecture& architecture);
+
+// Gathers what is left out of a multimodal model, to tell the user once.
+class OtherParts {
+ public:
+  // Whether this tensor belongs to a part that is not the text model, such as a vision encoder.
+  bool take(const TensorInfo& tensor, std::string_view name);
+  void report(std::string_view origin) const;
+
+ private:
+  std::map<std::string, Index> sizes_;
+};
+
+}  // namespace bitmill
