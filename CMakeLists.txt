@@ -4,6 +4,7 @@ project(bitmill VERSION 0.1.0 LANGUAGES CXX)
 option(BITMILL_CUDA "Build the CUDA back end, for Ampere and later" OFF)
 option(BITMILL_TESTS "Build the tests" OFF)
 option(BITMILL_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(BITMILL_FUZZ "Build the fuzzer of the parsers, with Clang" OFF)
 option(BITMILL_JOIN_TESTS "Compile each folder of tests as one file: quicker once, slower to edit" OFF)
 option(BITMILL_KERNELS_ONLY "Build only the mathematics, which needs no compiled library" OFF)
 
@@ -19,6 +20,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/Layers.cmake)
 if(BITMILL_SANITIZE)
   include(cmake/Sanitizers.cmake)
+elseif(BITMILL_FUZZ)
+  include(cmake/Fuzzer.cmake)
 endif()
 
 # In order: each folder may use only those before it.

@@ -60,6 +60,12 @@ if(BITMILL_CUDA)
   target_include_directories(cuda_products PRIVATE .)
 endif()
 
+# Every build lists it, for clang-tidy's sake, and only that of `make fuzz` can link it.
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/parsers.cpp)
+bitmill_group_by_folder(fuzz_parsers)
+bitmill_link(fuzz_parsers base simd formats containers text)
+target_include_directories(fuzz_parsers PRIVATE .)
+
 add_executable(write_tiny_model support/write_tiny_model.cpp)
 bitmill_link(write_tiny_model base simd formats containers text)
 target_link_libraries(write_tiny_model PRIVATE bitmill_test_settings)
