@@ -120,6 +120,30 @@ class ShuffledHeads : public DerivedRows {
   Index ways_;
 };
 
+class PickedRows : public DerivedRows {
+ public:
+  PickedRows(const Tensor& base, SourceOf source_of)
+      : DerivedRows(base, base.row_bytes()), source_of_(std::move(source_of)) {}
+
+  std::string locate(Index row, Index col) const override {
+    return base().source->locate(source_of_(row), col);
+  }
+
+ private:
+  void fill(Index first, Index count, std::byte* rows) const override {
+    const Index size = base().row_bytes();
+    for (Index row = 0; row < count;) {
+      const Index source = source_of_(first + row);
+      Index run = 1;
+      while (row + run < count && source_of_(first + row + run) == source + run) ++run;
+      std::memcpy(rows + row * size, base().read(source, run).get(), run * size);
+      row += run;
+    }
+  }
+
+  SourceOf source_of_;
+};
+
 class ComputedRows : public DerivedRows {
  public:
   ComputedRows(Tensor base, Index cols, ComputeRows compute)
@@ -162,6 +186,32 @@ class LaterRows : public RowSource {
   Index skipped_;
 };
 
+class StackedRows : public RowSource {
+ public:
+  explicit StackedRows(std::vector<Tensor> matrices) : matrices_(std::move(matrices)) {}
+
+  std::shared_ptr<const std::byte> read(Index first, Index count) const override {
+    if (first % rows_ + count <= rows_) return matrices_[first / rows_].read(first % rows_, count);
+    const Index row_bytes = matrices_[0].row_bytes();
+    const auto memory = std::make_shared<Memory>(count * row_bytes);
+    for (Index row = first; row < first + count;) {
+      const Index length = std::min(rows_ - row % rows_, first + count - row);
+      std::memcpy(memory->data() + (row - first) * row_bytes, read(row, length).get(),
+                  length * row_bytes);
+      row += length;
+    }
+    return {memory, memory->data()};
+  }
+  std::string origin() const override { return matrices_[0].source->origin(); }
+  std::string locate(Index row, Index col) const override {
+    return matrices_[row / rows_].source->locate(row % rows_, col);
+  }
+
+ private:
+  std::vector<Tensor> matrices_;
+  Index rows_ = matrices_[0].rows();
+};
+
 Tensor decoded(const Tensor& tensor) {
   return computed(tensor, tensor.shape,
                   [tensor](Index first, MatrixView values) { tensor.read_floats(first, values); });
@@ -192,11 +242,47 @@ Tensor separate_head_halves(Tensor tensor, Index head_size) {
   return shuffled(std::move(tensor), head_size, head_size / 2);
 }
 
+Tensor picked_rows(Tensor tensor, SourceOf source_of) {
+  tensor.source = std::make_shared<PickedRows>(tensor, std::move(source_of));
+  return tensor;
+}
+
+Tensor picked_columns(const Tensor& tensor, const SourceOf& source_of) {
+  std::vector<Index> sources(tensor.cols());
+  for (Index col = 0; col < tensor.cols(); ++col) sources[col] = source_of(col);
+  return computed(tensor, tensor.shape, [tensor, sources](Index first, MatrixView values) {
+    Matrix stored(values.rows, values.cols);
+    tensor.read_floats(first, stored.view());
+    for (Index row = 0; row < values.rows; ++row) {
+      for (Index col = 0; col < values.cols; ++col) values[row][col] = stored[row][sources[col]];
+    }
+  });
+}
+
 Tensor row_range(Tensor tensor, Index first, Index count) {
   assert(first + count <= tensor.rows());
   tensor.source = std::make_shared<LaterRows>(std::move(tensor.source), first);
   tensor.shape = {tensor.cols(), count};
   return tensor;
+}
+
+Tensor stacked(std::vector<Tensor> matrices) {
+  if (std::ranges::count(matrices, matrices[0].format, &Tensor::format) < std::ssize(matrices)) {
+    for (Tensor& matrix : matrices) matrix = decoded(matrix);
+  }
+  Tensor stack = matrices[0];
+  stack.shape.push_back(std::ssize(matrices));
+  stack.source = std::make_shared<StackedRows>(std::move(matrices));
+  return stack;
+}
+
+std::vector<Tensor> unstacked(const Tensor& stack) {
+  assert(stack.shape.size() == 3);
+  std::vector<Tensor> matrices;
+  for (Index first = 0; first < stack.rows(); first += stack.shape[1]) {
+    matrices.push_back(row_range(stack, first, stack.shape[1]));
+  }
+  return matrices;
 }
 
 Tensor computed(Tensor base, std::vector<Index> shape, ComputeRows compute) {

@@ -18,8 +18,18 @@ Tensor interleave_head_halves(Tensor tensor, Index head_size);
 // Undoes that.
 Tensor separate_head_halves(Tensor tensor, Index head_size);
 
+// The rows or the columns in a new order, given the old place of each. Columns become F32.
+using SourceOf = std::function<Index(Index)>;
+Tensor picked_rows(Tensor tensor, SourceOf source_of);
+Tensor picked_columns(const Tensor& tensor, const SourceOf& source_of);
+
 // Rows [first, first + count), as a matrix.
 Tensor row_range(Tensor tensor, Index first, Index count);
+
+// Matrices of one shape, as a tensor with a third dimension and the first one's name.
+Tensor stacked(std::vector<Tensor> matrices);
+// Undoes that.
+std::vector<Tensor> unstacked(const Tensor& stack);
 
 // Sets `values` to some rows, from `first` on. It is called from any thread.
 using ComputeRows = std::function<void(Index first, MatrixView values)>;

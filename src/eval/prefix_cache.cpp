@@ -18,7 +18,8 @@ PrefixCache::PrefixCache(Engine& engine, Index longest) : engine_(engine) {
   Index weight_bytes = 0;
   for (const Weights* weights : engine.weights()) weight_bytes += std::ssize(weights->bytes());
   const Index slot_bytes =
-      round_up(longest, KvCache::kKeyTile) * Sequence::bytes_per_token(engine.config());
+      round_up(longest, KvCache::kKeyTile) * Sequence::bytes_per_token(engine.config()) +
+      Sequence::fixed_bytes(engine.config());
   const Index count =
       std::clamp<Index>(std::max(kCacheBytes, weight_bytes) / slot_bytes, 1, kMostSlots);
   for (Index i = 0; i < count; ++i) slots_.push_back({Sequence(engine.config())});

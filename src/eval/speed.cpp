@@ -67,14 +67,14 @@ class Bench {
 
   // `steps` steps of `tokens` tokens.
   SpeedTest run(Index steps, Index tokens, Progress& progress) {
-    sequence_.truncate(options_.depth);
+    rewind();
     sequence_.reserve(options_.depth + steps * tokens);
     feed(tokens);  // To warm up.
     std::vector<float> rates;
     // On a shared machine the limits move, so they are measured between the runs.
     MachineLimits limits{};
     for (Index repetition = 0; repetition < options_.repetitions; ++repetition) {
-      sequence_.truncate(options_.depth);
+      rewind();
       const Stopwatch clock;
       for (Index step = 0; step < steps; ++step) feed(tokens);
       rates.push_back(static_cast<float>(static_cast<double>(steps * tokens) / clock.seconds()));
@@ -110,6 +110,12 @@ class Bench {
   }
 
  private:
+  // A recurrent model runs all that is left again at its next step, which must not be timed.
+  void rewind() {
+    sequence_.truncate(std::max<Index>(options_.depth - 1, 0));
+    if (options_.depth > 0) feed(1);
+  }
+
   void feed(Index count) {
     std::vector<Token> tokens(count);
     for (Token& token : tokens) token = static_cast<Token>(random_() % engine_.config().vocabulary);

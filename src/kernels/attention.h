@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "base/matrix.h"
@@ -15,6 +16,9 @@ struct Segment {
   KvCache* cache;
   Index position;  // Of the first token; the cache holds all before it.
   Index tokens;
+  // For the few models that need them: the whole text's length so far, and these tokens.
+  Index text_length = 0;
+  const Token* ids = nullptr;
 };
 
 // RoPE: a head becomes head * cosines + partners * sines. A dimension's
@@ -38,6 +42,21 @@ struct Attention {
   Rotation rotation;
   const Norm* query_norm;  // Applied to each head before the rotation; may be null.
   const Norm* key_norm;
+
+  // Only the processor knows the rest.
+  const Norm* value_norm = nullptr;
+  float scale = 0;         // Of the scores, if it is not one over the root of the head's size.
+  float cap = 0;           // If set, a score x becomes cap * tanh(x / cap).
+  Index window = 0;        // If set, a token sees only so many, itself among them.
+  bool is_cached = false;  // Another layer has filled the caches, and `keys` gives only its width.
+
+  float score_factor() const {
+    return scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size));
+  }
+  // The first of the keys that the token at this position sees.
+  Index first_seen(Index position) const {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+  }
 };
 
 struct AttentionKernels {

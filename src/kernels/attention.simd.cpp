@@ -1,7 +1,6 @@
 #include "kernels/attention.h"
 
 #include <cassert>
-#include <cmath>
 #include <vector>
 
 #include "base/parallel.h"
@@ -33,6 +32,7 @@ BITMILL_INLINE Floats within_half(Floats values) {
 }
 
 void append(const Attention& job, const Piece& piece) {
+  if (job.is_cached) return;
   const Index size = job.head_size;
   const View<Half> values = piece.cache->values(piece.head);
   for (Index token = 0; token < piece.tokens; ++token) {
@@ -45,6 +45,11 @@ void append(const Attention& job, const Piece& piece) {
     prepare_head(job, job.keys[row] + piece.head * size, job.key_norm, piece.position + token, 1,
                  key);
     const float* value = job.values[row] + piece.head * size;
+    float normalized[kLargestHeadSize];
+    if (job.value_norm != nullptr) {
+      dispatch<RowKernels>().normalize(*job.value_norm, value, normalized);
+      value = normalized;
+    }
     Half halves[kLargestHeadSize];
     each_vector(size, [&](Index i, Index left) BITMILL_INLINE_LAMBDA {
       store_halves(halves + i, within_half(load(key + i)));
@@ -66,13 +71,15 @@ void attend_tile(const Attention& job, const Piece& piece, Index first, Index co
   const auto col_of = [&](Index i) {
     return (piece.head * sharing + (first + i) % sharing) * size;
   };
-  const Index total = visible(count - 1);
+  // Scores are for the keys from `start` on.
+  const Index start = job.first_seen(visible(0) - 1) / KvCache::kKeyTile * KvCache::kKeyTile;
+  const Index total = visible(count - 1) - start;
   queries.reshape(kQueryTile, size);
   scores.reshape(kQueryTile, piece.cache->capacity());
   const MatrixView q = queries.view().row_range(0, count);
   const MatrixView weights = scores.view().row_range(0, count);
 
-  const float factor = 1 / std::sqrt(static_cast<float>(size));
+  const float factor = job.score_factor();
   for (Index i = 0; i < count; ++i) {
     prepare_head(job, job.queries[row_of(i)] + col_of(i), job.query_norm, visible(i) - 1, factor,
                  q[i]);
@@ -80,14 +87,16 @@ void attend_tile(const Attention& job, const Piece& piece, Index first, Index co
   for (Index key = 0; key < total; key += KvCache::kKeyTile) {
     const Index keys = std::min(KvCache::kKeyTile, total - key);
     dense_product<HalfStep>(weights.col_range(key, keys), Update::kReplace, Strided::of(q),
-                            piece.cache->keys(piece.head, key));
+                            piece.cache->keys(piece.head, start + key));
   }
   float sums[kQueryTile];
   for (Index i = 0; i < count; ++i) {
     if (first + kQueryTile + i < piece.tokens * sharing)
       prefetch(job.queries[row_of(kQueryTile + i)] + col_of(kQueryTile + i), size);
     prefetch(job.out[row_of(i)] + col_of(i), size);
-    sums[i] = weigh(weights[i], visible(i), total);
+    cap_scores(job, weights.row(i).first(visible(i) - start));
+    hide_scores(weights[i], job.first_seen(visible(i) - 1) - start);
+    sums[i] = weigh(weights[i], visible(i) - start, total);
   }
 
   // The queries have done their work, and their place takes the results.
@@ -95,7 +104,8 @@ void attend_tile(const Attention& job, const Piece& piece, Index first, Index co
   for (Index key = 0; key < total; key += kValueStretch) {
     const Index keys = std::min(kValueStretch, total - key);
     dense_product<HalfStep>(q, key == 0 ? Update::kReplace : Update::kAdd,
-                            Strided::of(weights.col_range(key, keys)), values.row_range(key, keys));
+                            Strided::of(weights.col_range(key, keys)),
+                            values.row_range(start + key, keys));
   }
   for (Index i = 0; i < count; ++i) {
     float* out = job.out[row_of(i)] + col_of(i);

@@ -24,8 +24,9 @@ struct GradientKernels {
   void (*normalize)(const Norm& norm, const float* in, const float* out_gradient,
                     float* in_gradient);
 
-  // `raw` is what the feed-forward layer's first matrices gave: under kSilu, a gate's and then the
-  // other's. `inner` comes as the gradient of the activation and leaves as the activation itself.
+  // `raw` is what the feed-forward layer's first matrices gave: if it is twice as wide, a gate's
+  // and then the other's. `inner` comes as the gradient of the activation and leaves as the
+  // activation itself.
   void (*activate)(Finish finish, ConstMatrixView raw, MatrixView inner, MatrixView raw_gradients);
 
   // The job has been run, and each of its segments is a whole text. `gradients` gets those of the

@@ -135,7 +135,7 @@ class HeadGradients {
 
   struct Scratch {
     Matrix keys, keys_across, values_across, key_gradients, value_gradients;
-    Matrix queries, given, weights, score_gradients;
+    Matrix queries, given, weights, score_gradients, capped;
   };
   static Scratch& this_threads_scratch() {
     thread_local Scratch scratch;
@@ -164,11 +164,12 @@ class HeadGradients {
   void run_queries(Index col, Index first, Index count) {
     Scratch& s = scratch_;
     const Index seen = first + count;
-    const float factor = 1 / std::sqrt(static_cast<float>(size_));
+    const float factor = job_.score_factor();
     s.queries.reshape(count, size_);
     s.given.reshape(count, size_);
     s.weights.reshape(count, seen);
     s.score_gradients.reshape(count, seen);
+    s.capped.reshape(1, seen);
     for (Index i = 0, row = first_row_ + first; i < count; ++i, ++row) {
       prepare_head(job_, job_.queries[row] + col, job_.query_norm, first + i, factor, s.queries[i]);
       std::copy_n(out_gradients_[row] + col, size_, s.given[i]);
@@ -181,12 +182,18 @@ class HeadGradients {
     for (Index i = 0; i < count; ++i) {
       float* weights = s.weights[i];
       float* gradients = s.score_gradients[i];
+      cap_scores(job_, s.weights.view().row(i));
+      if (job_.cap > 0) std::copy_n(weights, seen, s.capped[0]);
+      hide_scores(weights, job_.first_seen(first + i));
       const float inverse = 1 / weigh(weights, first + i + 1, seen);
       const float mean = inverse * dispatch<RowKernels>().dot(s.weights.view().row(i), gradients);
       for (Index key = 0; key < seen; key += kLanes) {
         const Floats weight = load(weights + key) * inverse;
         store(weights + key, weight);
-        store(gradients + key, weight * (load(gradients + key) - mean));
+        const Floats saturation =
+            job_.cap > 0 ? load_some(s.capped[0] + key, seen - key) / job_.cap : Floats{};
+        store(gradients + key,
+              weight * (load(gradients + key) - mean) * (1.0F - saturation * saturation));
       }
     }
     dense_product<FloatStep>(s.value_gradients.view().row_range(0, seen), Update::kAdd,

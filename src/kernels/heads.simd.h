@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
+#include "kernels/activations.h"
 #include "kernels/attention.h"
+#include "simd/isa.h"
 #include "simd/simd.h"
 
 // What attention and its gradient both do to single heads and to their scores.
@@ -42,6 +45,15 @@ inline void prepare_head(const Attention& job, const float* head, const Norm* no
     head = normalized;
   }
   rotate_head(job, head, position, 1, factor, out);
+}
+
+inline void cap_scores(const Attention& job, std::span<float> scores) {
+  if (job.cap > 0) dispatch<ActivationKernels>().soft_cap(scores, job.cap);
+}
+
+// Gives the first `count` scores no weight to speak of.
+inline void hide_scores(float* scores, Index count) {
+  std::fill_n(scores, count, std::numeric_limits<float>::lowest());
 }
 
 // Turns the first `visible` scores into unnormalized weights and the rest, up to `total`, into

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "base/half.h"
 #include "base/matrix.h"
 
@@ -39,12 +41,16 @@ class KvCache {
     return {regions()[2 * head + 1], capacity_, head_size_, padded_size(head_size_)};
   }
 
+  // What a recurrent layer keeps in place of keys and values, on the processor.
+  std::vector<float>& recurrent_state() { return recurrent_state_; }
+
  private:
   Device* device_;
   Index kv_heads_;
   Index head_size_;
   Index capacity_ = 0;
   Buffer<Half> values_;
+  std::vector<float> recurrent_state_;
 };
 
 }  // namespace bitmill

@@ -11,7 +11,6 @@
 namespace bitmill {
 namespace {
 
-constexpr std::size_t kMostProducts = 3;
 // Up to here, a product waits for memory rather than arithmetic.
 constexpr Index kFewTokens = 8;
 // With fewer, a task would spend much of its time preparing weights.

@@ -25,6 +25,9 @@ struct Product {
   Finish finish = Finish::kStore;
 };
 
+// In one call.
+inline constexpr std::size_t kMostProducts = 3;
+
 // Multiplies each row of `input`, normalized first if `norm` is given, by every product's weights.
 // Against block formats, activations are rounded to 8 bits with a scale for each block; against
 // BF16, to BF16 where the processor multiplies those. Results do not depend on the thread count.

@@ -1,12 +1,13 @@
 #include "model/backward.h"
 
-#include <array>
 #include <deque>
 #include <map>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/spill.h"
 #include "kernels/gradients.h"
+#include "model/projecting.h"
 #include "simd/isa.h"
 
 namespace bitmill {
@@ -43,7 +44,7 @@ class Backward {
       const ConstMatrixView batch = states.row_range(first, std::min(step, states.rows - first));
       logits.reshape(batch.rows, config_.vocabulary);
       forward_.run_head(head, batch, logits.view());
-      objective_.seed(first, logits.view());
+      seed(first, logits.view());
       return_to_stream(head, batch, {}, logits.view(), gradients.row_range(first, batch.rows));
     }
     finish_layer();
@@ -59,7 +60,7 @@ class Backward {
         caches.emplace_back(config_.kv_heads, config_.head_size, length);
       }
       caches[segments.size()].reserve(length);
-      segments.push_back({&caches[segments.size()], 0, length});
+      segments.push_back({&caches[segments.size()], 0, length, length});
       rows += length;
       if (text + 1 < std::ssize(texts) && rows + std::ssize(texts[text + 1]) <= kTokensBack)
         continue;
@@ -72,6 +73,22 @@ class Backward {
   }
 
  private:
+  // From logits to the gradients of the head's products.
+  void seed(Index first_token, MatrixView logits) {
+    if (config_.logit_cap > 0) {
+      raw_.reshape(logits.rows, logits.cols);
+      forward_.device().copy(logits, raw_.view());
+    }
+    objective_.seed(first_token, logits);
+    if (config_.logit_cap == 0 && config_.logit_divisor == 1) return;
+    parallel_for(logits.rows, [&](Index token) {
+      for (Index i = 0; i < logits.cols; ++i) {
+        const float saturation = config_.logit_cap > 0 ? raw_[token][i] / config_.logit_cap : 0;
+        logits[token][i] *= (1 - saturation * saturation) / config_.logit_divisor;
+      }
+    });
+  }
+
   void finish_layer() {
     stored_.clear();
     objective_.finish_layer();
@@ -82,11 +99,14 @@ class Backward {
     middle_.reshape(before.rows, before.cols);
     forward_.device().copy(before, middle_.view());
     forward_.run_attention(layer, segments, middle_.view());
+    note_addition(layer.attention_out_norm, before, middle_.view(), attention_added_);
     run_feed_forward(layer, after, gradients);
 
     const Attention& attention = forward_.attention();
-    multiply_back(layer.attention_out, gradients, inner_);
-    report_addition(layer.attention_out, attention.out, before, middle_.view(), gradients);
+    const ConstMatrixView slopes =
+        back_to_product(layer.attention_out_norm, attention_added_.view(), gradients);
+    multiply_back(layer.attention_out, slopes, inner_);
+    report_addition(layer.attention_out, attention.out, attention_added_.view(), slopes);
     // The forward pass keeps the queries, keys and values side by side.
     const ConstMatrixView heads =
         attention.queries.col_range(0, attention.queries.cols + 2 * attention.keys.cols);
@@ -96,18 +116,22 @@ class Backward {
   }
 
   void run_feed_forward(const Layer& layer, ConstMatrixView after, MatrixView gradients) {
-    const Index width = config_.ffn_width;
-    const bool gated = config_.feed_forward == FeedForward::kGatedSilu;
-    raw_.reshape(after.rows, gated ? 2 * width : width);
+    const Norm& out_norm = layer.feed_forward_out_norm;
+    if (!forward_.adds_plainly(out_norm)) {
+      // The stream does not tell what the last matrix gave.
+      added_.reshape(after.rows, after.cols);
+      forward_.device().copy(middle_.view(), added_.view());
+      forward_.run_feed_forward(layer, added_.view());
+    }
+    note_addition(out_norm, middle_.view(), after, added_);
+    raw_.reshape(after.rows, layer.feed_forward_in.outputs());
     raw_gradients_.reshape(after.rows, raw_.cols());
-    forward_.project(layer.feed_forward_in, middle_.view(),
-                     std::array{Forward::Target{raw_.view().col_range(0, width), Finish::kStore},
-                                Forward::Target{raw_.view().col_range(raw_.cols() - width, width),
-                                                Finish::kStore}});
-    multiply_back(layer.feed_forward_out, gradients, inner_);
-    kernels_.activate(gated ? Finish::kSilu : Finish::kGelu, raw_.view(), inner_.view(),
+    forward_.project(layer.feed_forward_in, middle_.view(), raw_.view());
+    const ConstMatrixView slopes = back_to_product(out_norm, added_.view(), gradients);
+    multiply_back(layer.feed_forward_out, slopes, inner_);
+    kernels_.activate(activation_of(config_.feed_forward), raw_.view(), inner_.view(),
                       raw_gradients_.view());
-    report_addition(layer.feed_forward_out, inner_.view(), middle_.view(), after, gradients);
+    report_addition(layer.feed_forward_out, inner_.view(), added_.view(), slopes);
     return_to_stream(layer.feed_forward_in, middle_.view(), raw_.view(), raw_gradients_.view(),
                      gradients);
   }
@@ -129,17 +153,41 @@ class Backward {
     parallel_for(result.rows(), [&](Index token) { projection.rotation.undo(result[token]); });
   }
 
-  // For a projection whose output is what the stream gained.
-  void report_addition(const Projection& projection, ConstMatrixView input, ConstMatrixView before,
-                       ConstMatrixView after, ConstMatrixView gradients) {
-    wide_.reshape(after.rows, after.cols);
+  // What the last matrix gave, in the half of a layer that has just been run.
+  void note_addition(const Norm& out_norm, ConstMatrixView before, ConstMatrixView after,
+                     Matrix& product) {
+    product.reshape(after.rows, after.cols);
+    if (!forward_.adds_plainly(out_norm))
+      return forward_.device().copy(forward_.branch(), product.view());
     parallel_for(after.rows, [&](Index token) {
-      dispatch<RowKernels>().combine(wide_.view().row(token), after[token], 1, before[token], -1);
+      dispatch<RowKernels>().combine(product.view().row(token), after[token], 1, before[token], -1);
     });
+  }
+
+  // From the gradients of the stream to those of that product.
+  ConstMatrixView back_to_product(const Norm& out_norm, ConstMatrixView product,
+                                  ConstMatrixView gradients) {
+    if (forward_.adds_plainly(out_norm)) return gradients;
+    wide_.reshape(gradients.rows, gradients.cols);
+    parallel_for(gradients.rows, [&](Index token) {
+      const float* unscaled = gradients[token];
+      if (out_norm.present()) {
+        std::ranges::fill(wide_.view().row(token), 0.0F);
+        kernels_.normalize(out_norm, product[token], gradients[token], wide_[token]);
+        unscaled = wide_[token];
+      }
+      dispatch<RowKernels>().scale(wide_.view().row(token), unscaled, config_.residual_scale);
+    });
+    return wide_.view();
+  }
+
+  // For a projection whose output goes to the stream.
+  void report_addition(const Projection& projection, ConstMatrixView input, ConstMatrixView product,
+                       ConstMatrixView gradients) {
     objective_.visit({projection,
                       forward_.prepare(projection, input),
                       gradients,
-                      column_dots(wide_.view(), gradients),
+                      column_dots(product, gradients),
                       {}});
   }
 
@@ -166,6 +214,8 @@ class Backward {
   const GradientKernels& kernels_ = dispatch<GradientKernels>();
   std::map<const Tensor*, std::shared_ptr<const std::byte>> stored_;  // Of the present layer.
   Matrix middle_;  // The stream between the halves of a layer.
+  Matrix attention_added_;
+  Matrix added_;
   Matrix wide_;
   Matrix normalized_gradients_;
   Matrix inner_;
@@ -175,7 +225,26 @@ class Backward {
 
 }  // namespace
 
-bool can_differentiate(const Checkpoint& model) { return can_run(model); }
+bool can_backpropagate(const Checkpoint& model) {
+  if (!can_calibrate(model)) return false;
+  ModelConfig config;
+  try {
+    config = read_config(model);
+  } catch (const Error&) {
+    return false;  // It may still be rounded. Whatever needs to run it reports the fault.
+  }
+  // A batch is taken back through one rotation, which a long text would not share with the others.
+  return config.recurrent_layers.empty() && !config.gates_attention && !config.normalizes_values &&
+         (config.short_context == 0 || config.short_context >= kTokensBack) &&
+         std::ranges::all_of(model.tensors, [&](const Tensor& tensor) {
+           return role_of(tensor.name).layer < config.layers;
+         });
+}
+
+bool can_differentiate(const Checkpoint& model) {
+  return can_backpropagate(model) && model.find("blk.0.post_ffw_norm.weight") == nullptr &&
+         read_config(model).residual_scale <= 1;
+}
 
 Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span<const Text> texts,
                      const Objective& objective, const std::filesystem::path& scratch,
@@ -206,6 +275,10 @@ Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span
                        gradients.view());
     std::swap(before, after);
     progress.advance((1 - kForwardShare) * layer_work);
+  }
+  for (Index token = 0; token < tokens; ++token) {
+    dispatch<RowKernels>().scale(gradients.view().row(token), gradients[token],
+                                 config.embedding_scale);
   }
   return gradients;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/layer.h"
 #include "model/rotation_keys.h"
+#include "simd/isa.h"
 
 namespace bitmill {
 
@@ -12,6 +13,7 @@ Embedding::Embedding(const Checkpoint& checkpoint, const ModelConfig& config)
     : tokens_(checkpoint.at("token_embd.weight")),
       positions_(config.positions == Positions::kLearned ? &checkpoint.at("position_embd.weight")
                                                          : nullptr),
+      scale_(config.embedding_scale),
       rotation_(embedding_rotation(checkpoint)) {
   if (accelerator_ == nullptr || rotation_.present()) {
     table_ = tokens_.read(0, tokens_.rows());
@@ -49,6 +51,7 @@ void Embedding::look_up_on_host(std::span<const Token> tokens, Index position,
     tokens_.decode(table_.get() + tokens[i] * tokens_.row_bytes(), tokens[i],
                    states.row_range(i, 1), std::numeric_limits<float>::max());
     if (rotation_.present()) rotation_.undo(states[i]);
+    if (scale_ != 1) dispatch<RowKernels>().scale(states.row(i), states[i], scale_);
   }
   if (positions_ == nullptr) return;
   Matrix added(states.rows, states.cols);

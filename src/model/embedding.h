@@ -23,6 +23,7 @@ class Embedding {
 
   const Tensor& tokens_;
   const Tensor* positions_;
+  float scale_;
   Hadamard rotation_;  // That the stored rows have had.
   Accelerator* accelerator_ = active_device().accelerator();
   std::shared_ptr<const std::byte> table_;

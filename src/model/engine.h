@@ -15,20 +15,29 @@ class Sequence {
   // Its memory grows with it.
   explicit Sequence(const ModelConfig& config);
 
-  Index length() const { return length_; }
+  Index length() const { return std::ssize(tokens_); }
   void reserve(Index tokens);
-  // Forgets all but the first `length` tokens.
-  void truncate(Index length) { length_ = std::min(length_, length); }
+  // Forgets all but the first `length` tokens. A recurrent layer cannot go back, so such a model
+  // runs those again with the next feed.
+  void truncate(Index length);
   // Grows to the first `length` tokens of `other`, which must begin as this does.
   void extend_from(Sequence& other, Index length);
 
   static Index bytes_per_token(const ModelConfig& config);
+  // What the recurrent layers keep, whatever the length.
+  static Index fixed_bytes(const ModelConfig& config);
 
  private:
   friend class Engine;
 
+  // Returns how many tokens have yet to be run.
+  Index append(std::span<const Token> tokens, const ModelConfig& config);
+
   std::vector<KvCache> caches_;
-  Index length_ = 0;
+  std::vector<Token> tokens_;
+  Index cached_ = 0;  // How many of them the caches hold.
+  bool is_recurrent_;
+  bool is_long_ = false;  // Whether the keys were rotated as those of a long text.
 };
 
 // At least one token, to go on the end of a sequence.
@@ -49,7 +58,7 @@ class Engine {
 
   const ModelConfig& config() const { return forward_.config(); }
 
-  // Every matrix that a step multiplies by.
+  // Every matrix that a token is multiplied by. The first experts stand for those that it chooses.
   std::vector<const Weights*> weights() const;
 
   // Runs all the feeds together. Returns a row of logits for each prediction, which stay valid

@@ -83,7 +83,10 @@ std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint) {
   for (const TensorRule& rule : tensor_rules(architecture_of(checkpoint), sizes)) {
     if (rule.hf_name.empty() || (!rule.is_required && checkpoint.find(rule.name) == nullptr))
       continue;
-    tensors.push_back(to_hf_layout(checkpoint.at(rule.name), rule, sizes));
+    const std::vector<TensorRule> parts = hf_parts(rule);
+    const std::vector<Tensor> pieces = split_as_hf(checkpoint.at(rule.name), rule);
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      tensors.push_back(to_hf_layout(pieces[i], parts[i], sizes));
   }
   return tensors;
 }

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "kernels/device.h"
+#include "model/experts.h"
 #include "model/layer.h"
+#include "model/layer_inputs.h"
+#include "model/rotation_table.h"
 
 namespace bitmill {
 
@@ -32,17 +36,20 @@ using Observer = std::function<void(const Projection&, ConstMatrixView input)>;
 // on the device that was active when this was made.
 class Forward {
  public:
+  // The checkpoint must outlive this. Fails if the model has a step that the device lacks.
   explicit Forward(const Checkpoint& checkpoint);
 
   const ModelConfig& config() const { return config_; }
   Device& device() const { return device_; }
-  void set_observer(Observer observer) { observer_ = std::move(observer); }
+  // Fails unless the model can be calibrated.
+  void set_observer(Observer observer);
 
   // With `kept` given, only those rows are finished, and they move to the top of `states`.
   void run_layer(const Layer& layer, std::span<const Segment> segments, MatrixView states,
                  const std::vector<Index>* kept = nullptr);
 
-  // The two halves of a layer. Each adds to the stream what its last matrix gives.
+  // The two halves of a layer. Each adds to the stream what its last matrix gives. They are the
+  // whole of it unless it has an input or a scale of its own.
   void run_attention(const Layer& layer, std::span<const Segment> segments, MatrixView states,
                      const std::vector<Index>* kept = nullptr);
   void run_feed_forward(const Layer& layer, MatrixView states);
@@ -53,31 +60,56 @@ class Forward {
   // What a projection's matrices multiply. It lasts until the next projection.
   ConstMatrixView prepare(const Projection& projection, ConstMatrixView input);
 
-  struct Target {
-    MatrixView out;
-    Finish finish;
-  };
-  void project(const Projection& projection, ConstMatrixView input,
-               std::span<const Target> targets);
+  // The outputs of its matrices lie side by side.
+  void project(const Projection& projection, ConstMatrixView input, MatrixView out,
+               Finish finish = Finish::kStore);
+
+  // Whether a half of a layer that ends in this norm just adds its last product to the stream.
+  bool adds_plainly(const Norm& out_norm) const {
+    return !out_norm.present() && config_.residual_scale == 1;
+  }
+  // If it does not, that product, of the latest half.
+  ConstMatrixView branch() const { return branch_.view(); }
 
   // What the latest layer gave to attention, and got from it.
   const Attention& attention() const { return attention_; }
 
  private:
-  void attend(const Layer& layer, std::span<const Segment> segments, ConstMatrixView states);
-  Rotation rotation_up_to(Index positions);
+  // Rows, and the norm that they have yet to go through, or null.
+  struct Input {
+    ConstMatrixView rows;
+    const Norm* norm;
+  };
+  Input input_of(const Projection& projection, ConstMatrixView input);
+  ConstMatrixView activate(const Projection& projection, ConstMatrixView input);
+  void add_to_stream(const Projection& projection, ConstMatrixView input, const Norm& norm,
+                     MatrixView states);
+  void add_branch(const Norm& norm, MatrixView states);
+  // From `heads_` to `attended_`.
+  void attend(const Layer& layer, std::span<const Segment> segments);
+  void attend_in_groups(const LayerConfig& layer, const Attention& whole);
+  Rotation rotation_for(const LayerConfig& layer, std::span<const Segment> segments);
+  void add_shared_expert(const Layer& layer, const Experts& experts, ConstMatrixView states,
+                         ConstMatrixView normalized);
+  void add_layer_input(Index index, const LayerInput& input, std::span<const Token> tokens,
+                       MatrixView states);
 
   Device& device_ = active_device();
   ModelConfig config_;
+  std::string origin_;
   Observer observer_;
-  Matrix cosines_;
-  Matrix sines_;
+  RotationTable rotations_;
+  RotationTable long_rotations_;
+  RotationTable local_rotations_;
+  ExpertMixer mixer_;
+  std::unique_ptr<LayerInputs> layer_inputs_;
   Attention attention_{};
   Matrix normalized_{device_};
   Matrix rotated_{device_};
   Matrix heads_{device_};
   Matrix attended_{device_};
   Matrix inner_{device_};
+  Matrix branch_;
   Matrix logits_{device_};
 };
 

@@ -9,8 +9,9 @@
 #include "base/progress.h"
 #include "containers/json_file.h"
 #include "containers/paths.h"
+#include "model/hf_rope.h"
+#include "model/hf_settings.h"
 #include "model/model_keys.h"
-#include "model/rope.h"
 
 namespace bitmill {
 
@@ -26,50 +27,8 @@ constexpr std::array kWindowSettings = {"sliding_window", "use_sliding_window", 
                                         "layer_types"};
 
 constexpr std::string_view kFixedEverywhere =
-    R"({"is_causal": [true], "use_bidirectional_attention": [false], "partial_rotary_factor": [1],
+    R"({"is_causal": [true], "use_bidirectional_attention": [false, "vision"],
         "rope_interleaved": [false]})";
-// llama.cpp has these built in.
-constexpr std::string_view kFixedInRope =
-    R"({"partial_rotary_factor": [1], "beta_fast": [32], "beta_slow": [1], "truncate": [true],
-        "extrapolation_factor": [1], "attn_factor": [1], "mrope_section": [],
-        "full_attention": [], "llama_4_scaling_beta": [0]})";
-
-// Null if the setting is absent.
-const Json& setting(const Json& object, std::string_view key) {
-  static const Json absent;
-  const auto found = object.find(key);
-  return key.empty() || found == object.end() ? absent : *found;
-}
-
-double number(const Json& object, std::string_view key, std::optional<double> otherwise = {}) {
-  const Json& value = setting(object, key);
-  if (value.is_null() && otherwise) return *otherwise;
-  if (value.is_null()) fail("{} is missing", key);
-  if (!value.is_number() || value < 0 || value > std::numeric_limits<float>::max()) {
-    fail("{} cannot be {:.100}", key, value.dump());
-  }
-  return value.get<double>();
-}
-
-Index count(const Json& object, std::string_view key, std::optional<double> otherwise = {}) {
-  const double value = number(object, key, otherwise);
-  if (value != std::floor(value) || value > kLongestContext) fail("{} cannot be {}", key, value);
-  return static_cast<Index>(value);
-}
-
-Index count_or(const Json& object, std::string_view key, Index otherwise) {
-  return count(object, key, static_cast<double>(otherwise));
-}
-
-void check_fixed(const Json& object, std::string_view fixed_text) {
-  const Json fixed = Json::parse(fixed_text);
-  for (const auto& [key, allowed] : fixed.items()) {
-    const Json& value = setting(object, key);
-    if (!value.is_null() && std::find(allowed.begin(), allowed.end(), value) == allowed.end()) {
-      fail("{} = {:.100} is not supported", key, value.dump());
-    }
-  }
-}
 
 std::pair<const Architecture*, const HfModel*> find_model(const Json& config) {
   const Json& type = setting(config, "model_type");
@@ -106,78 +65,20 @@ ModelConfig read_sizes(const Json& config, const HfKeys& keys) {
   return sizes;
 }
 
-Llama3Scaling llama3_from_json(const Json& rope) {
-  const Llama3Scaling scaling{number(rope, "factor"), number(rope, "low_freq_factor"),
-                              number(rope, "high_freq_factor"),
-                              count(rope, "original_max_position_embeddings")};
-  if (scaling.factor < 1 || scaling.high_frequency_factor <= scaling.low_frequency_factor) {
-    fail("the llama3 RoPE factors are out of order");
-  }
-  return scaling;
-}
-
-Json llama3_to_json(const Llama3Scaling& scaling) {
-  return {{"rope_type", "llama3"},
-          {"factor", scaling.factor},
-          {"low_freq_factor", scaling.low_frequency_factor},
-          {"high_freq_factor", scaling.high_frequency_factor},
-          {"original_max_position_embeddings", scaling.original_context}};
-}
-
-// Older configs have rope_theta and rope_scaling, newer ones rope_parameters, and some both.
-Json gather_rope_settings(const Json& config) {
-  Json rope = Json::object();
-  for (const char* key : {"rope_theta", "original_max_position_embeddings"}) {
-    rope[key] = setting(config, key);
-  }
-  for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    Json group = setting(config, key);
-    if (group.is_null()) continue;
-    if (!group.is_object()) fail("{} is not an object", key);
-    if (group.contains("type")) group.emplace("rope_type", group["type"]);
-    for (const auto& [name, value] : group.items()) {
-      if (!value.is_null()) rope[name] = value;
+void read_settings(const Json& config, const Architecture& architecture, ModelConfig& sizes) {
+  for (const Setting& each : architecture.settings) {
+    if (each.assumed != 0 && number(config, each.hf_name, 0) == 0) {
+      fail("a {} GGUF cannot do without {}", architecture.name, each.hf_name);
+    }
+    if (const auto* whole = std::get_if<Index ModelConfig::*>(&each.field)) {
+      sizes.** whole = count_or(config, each.hf_name, 0);
+    } else {
+      float& value = sizes.*std::get<float ModelConfig::*>(each.field);
+      const double stated = number(config, each.hf_name, value);
+      if (stated == 0 && value != 0) fail("{} cannot be 0", each.hf_name);
+      value = static_cast<float>(stated);
     }
   }
-  return rope;
-}
-
-void read_yarn(const Json& settings, Index context, Rope& rope) {
-  rope.scaling = Rope::Scaling::kYarn;
-  rope.original_context = count_or(settings, "original_max_position_embeddings", context);
-  if (rope.original_context == 0) fail("original_max_position_embeddings cannot be 0");
-  rope.factor = number(settings, "factor",
-                       static_cast<double>(context) / static_cast<double>(rope.original_context));
-  if (rope.factor < 1) fail("a YaRN factor below 1 is not supported");
-  const auto magnitude = [&](double weight) { return 1 + 0.1 * weight * std::log(rope.factor); };
-  const double above = number(settings, "mscale", 0);
-  const double below = number(settings, "mscale_all_dim", 0);
-  const double implied =
-      above > 0 && below > 0 ? magnitude(above) / magnitude(below) : magnitude(1);
-  rope.attention_factor = number(settings, "attention_factor", implied) / rope.magnitude();
-}
-
-void read_rope(const Json& config, HfConfig& result, Json& leftovers) {
-  const Json settings = gather_rope_settings(config);
-  const Json& type = setting(settings, "rope_type");
-  Rope rope;
-  rope.base = number(settings, "rope_theta", rope.base);
-  if (rope.base <= 1) fail("rope_theta cannot be {}", rope.base);
-  if (type == "linear") {
-    rope.scaling = Rope::Scaling::kLinear;
-    rope.factor = number(settings, "factor");
-    if (rope.factor == 0) fail("the RoPE factor cannot be 0");
-  } else if (type == "yarn") {
-    read_yarn(settings, result.sizes.context, rope);
-  } else if (type == "llama3") {
-    const Llama3Scaling scaling = llama3_from_json(settings);
-    result.rope_divisors = scaling.divisors(rope.base, result.sizes.head_size);
-    leftovers["rope_scaling"] = llama3_to_json(scaling);
-  } else if (type != "default" && (!type.is_null() || settings.contains("factor"))) {
-    fail("the RoPE scaling {:.100} is not supported, only linear, yarn and llama3", type.dump());
-  }
-  check_fixed(settings, kFixedInRope);
-  rope.to_keys(*result.architecture, result.keys);
 }
 
 // Up to the window's length the results are the same, and no GGUF runtime slides for these models.
@@ -220,10 +121,11 @@ ScaleBlock read_quantization(const Json& scheme) {
   return {count(sides, "block rows"), count(sides, "block columns")};
 }
 
-// A multimodal model keeps its text model's settings apart, all but a few.
+// A multimodal model keeps all but a few of its text model's settings apart. One has two names.
 Json text_settings(const Json& stated) {
   Json text = setting(stated, "text_config");
-  if (!text.is_object()) return stated;
+  if (!text.is_object()) text = stated;
+  if (text.contains("num_local_experts")) text["num_experts"] = text["num_local_experts"];
   if (setting(stated, "tie_word_embeddings") == true) text["tie_word_embeddings"] = true;
   for (const char* key : {"quantization_config", "model_type", "architectures"}) {
     if (setting(text, key).is_null()) text[key] = setting(stated, key);
@@ -244,12 +146,17 @@ HfConfig interpret(const Json& stated) {
   result.architecture = architecture;
   result.scale_block = scale_block;
   result.sizes = read_sizes(config, architecture->hf_keys);
+  check_main_sizes(*architecture, result.sizes);
+  read_settings(config, *architecture, result.sizes);
+  if (architecture->read_hf != nullptr) architecture->read_hf(config, result);
+  // llama.cpp stops at keys about experts in a model that has none.
+  if (result.sizes.experts == 0) result.sizes.experts_used = result.sizes.expert_width = 0;
   check_sizes(*architecture, result.sizes);
   result.ties_head = setting(config, "tie_word_embeddings") == true;
   result.prediction_layers = count_or(config, "num_nextn_predict_layers", 0);
   Json leftovers = Json::object();
   if (model != &architecture->hf_models.front()) leftovers["model_type"] = model->type;
-  if (architecture->positions != Positions::kLearned) read_rope(config, result, leftovers);
+  if (architecture->positions != Positions::kLearned) read_hf_rope(config, result, leftovers);
   note_sliding_window(config, result.sizes, leftovers);
   if (!leftovers.empty()) result.keys.set(kLeftoversKey, leftovers.dump());
   return result;
@@ -270,41 +177,6 @@ void read_sampling_defaults(const Json& generation, Metadata& keys) {
   }
 }
 
-// The shortest decimal that gives this float back: 1e-05, and not 9.999999747378752e-06.
-double tidy(double value) { return std::stod(fmt::format("{}", static_cast<float>(value))); }
-
-// The divisors are all that another tool's file keeps, so the usual settings are tried on them.
-Json llama3_settings(const std::vector<float>& divisors, double base, const Json& remembered) {
-  Llama3Scaling scaling{.factor = tidy(std::ranges::max(divisors))};
-  if (!remembered.is_null()) scaling = llama3_from_json(remembered);
-  const auto close = [](float one, float other) { return std::abs(one - other) <= 1e-4F * one; };
-  if (!std::ranges::equal(divisors, scaling.divisors(base, 2 * std::ssize(divisors)), close)) {
-    fail("config.json has no way to express the values of {}", kRopeDivisorsTensor);
-  }
-  return llama3_to_json(scaling);
-}
-
-void write_rope(const Checkpoint& checkpoint, const Rope& rope, const Json& leftovers,
-                Json& config) {
-  const Tensor* divisors = checkpoint.find(kRopeDivisorsTensor);
-  if ((divisors != nullptr && rope.scaling != Rope::Scaling::kNone) ||
-      (rope.attention_factor != 1 && rope.scaling != Rope::Scaling::kYarn)) {
-    fail("config.json has no way to express two kinds of RoPE scaling at once");
-  }
-  config["rope_theta"] = tidy(rope.base);
-  Json& scaling = config["rope_scaling"];
-  if (divisors != nullptr) {
-    scaling = llama3_settings(divisors->to_floats(), rope.base, setting(leftovers, "rope_scaling"));
-  } else if (rope.scaling == Rope::Scaling::kLinear) {
-    scaling = {{"rope_type", "linear"}, {"factor", tidy(rope.factor)}};
-  } else if (rope.scaling == Rope::Scaling::kYarn) {
-    scaling = {{"rope_type", "yarn"},
-               {"factor", tidy(rope.factor)},
-               {"original_max_position_embeddings", rope.original_context}};
-    if (rope.attention_factor != 1) scaling["attention_factor"] = tidy(rope.magnitude());
-  }
-}
-
 Json describe_sizes(const ModelConfig& sizes, const HfKeys& keys) {
   Json config = {{keys.layers, sizes.layers},       {keys.width, sizes.width},
                  {keys.ffn_width, sizes.ffn_width}, {keys.heads, sizes.heads},
@@ -315,28 +187,53 @@ Json describe_sizes(const ModelConfig& sizes, const HfKeys& keys) {
   return config;
 }
 
+// Another tool's file does not say which of a family's classes it came from, but experts tell.
+const HfModel& model_of(const Architecture& architecture, const ModelConfig& sizes,
+                        const Json& leftovers) {
+  for (const HfModel& model : architecture.hf_models) {
+    if (setting(leftovers, "model_type") == model.type) return model;
+  }
+  for (const HfModel& model : architecture.hf_models) {
+    if (sizes.experts > 0 && Json::parse(model.defaults).contains("num_experts")) return model;
+  }
+  return architecture.hf_models.front();
+}
+
+void describe_settings(const Architecture& architecture, const ModelConfig& sizes, Json& config) {
+  for (const Setting& each : architecture.settings) {
+    const Json value = std::visit(
+        [&](auto field) {
+          return std::is_same_v<decltype(field), Index ModelConfig::*>
+                     ? Json(sizes.*field)
+                     : Json(tidy(static_cast<double>(sizes.*field)));
+        },
+        each.field);
+    if (value != 0) config[each.hf_name] = value;
+  }
+  if (sizes.experts > 0) config["num_local_experts"] = sizes.experts;
+  if (architecture.write_hf != nullptr) architecture.write_hf(sizes, config);
+}
+
 Json describe(const Checkpoint& checkpoint, const Architecture& architecture,
               const ModelConfig& sizes) {
   const Metadata& metadata = checkpoint.metadata;
   const Json leftovers = parse_json(metadata.text(kLeftoversKey).value_or("{}"));
-  const HfModel* model = &architecture.hf_models.front();
-  for (const HfModel& other : architecture.hf_models) {
-    if (setting(leftovers, "model_type") == other.type) model = &other;
-  }
+  const HfModel& model = model_of(architecture, sizes, leftovers);
   Json config = describe_sizes(sizes, architecture.hf_keys);
-  config["model_type"] = model->type;
-  config["architectures"] = Json::array({model->class_name});
+  config["model_type"] = model.type;
+  config["architectures"] = Json::array({model.class_name});
   config["tie_word_embeddings"] = checkpoint.find(kHeadTensor) == nullptr;
   const Json fixed = Json::parse(architecture.hf_fixed);
   for (const auto& [key, allowed] : fixed.items()) config[key] = allowed[0];
-  if (Json::parse(model->defaults).contains("sliding_window")) config["sliding_window"] = nullptr;
+  if (Json::parse(model.defaults).contains("sliding_window")) config["sliding_window"] = nullptr;
   for (const char* key : kWindowSettings) {
     if (leftovers.contains(key)) config[key] = leftovers[key];
   }
-  for (const Module& module : architecture.each_layer) {
-    if (module.bias == Presence::kOptional &&
-        checkpoint.find(fmt::format("blk.0.{}.bias", module.role)) != nullptr) {
-      config[module.role.starts_with("attn") ? "attention_bias" : "mlp_bias"] = true;
+  describe_settings(architecture, sizes, config);
+  for (const TensorRule& rule : tensor_rules(architecture, sizes)) {
+    if (!rule.is_required && rule.name.ends_with(".bias") &&
+        checkpoint.find(rule.name) != nullptr) {
+      config[role_of(rule.name).role.starts_with("attn") ? "attention_bias" : "mlp_bias"] = true;
     }
   }
   for (const auto& [name, key] : {std::pair{"bos_token_id", "tokenizer.ggml.bos_token_id"},
@@ -345,14 +242,20 @@ Json describe(const Checkpoint& checkpoint, const Architecture& architecture,
     const auto id = metadata.integer(key);
     config[name] = id && *id < sizes.vocabulary ? Json(*id) : Json();
   }
-  if (architecture.positions != Positions::kLearned) {
-    write_rope(checkpoint, Rope::from_keys(architecture, metadata, sizes.context), leftovers,
-               config);
-  }
+  if (architecture.positions != Positions::kLearned)
+    write_hf_rope(checkpoint, sizes, leftovers, config);
   return config;
 }
 
 }  // namespace
+
+void HfConfig::set_marked_layers(std::string_view list_key, std::string_view period_key,
+                                 Index usual_period, const std::vector<bool>& marks) {
+  if (marks == all_but_every(usual_period, std::ssize(marks))) return;
+  const Index period = std::ranges::find(marks, false) - marks.begin() + 1;
+  if (marks != all_but_every(period, std::ssize(marks))) return set(list_key, marks);
+  set(period_key, static_cast<std::uint32_t>(period));
+}
 
 HfConfig read_hf_config(const fs::path& folder) {
   const fs::path path = folder / "config.json";

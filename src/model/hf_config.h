@@ -19,8 +19,16 @@ struct HfConfig {
   ScaleBlock scale_block;
   // How many of the layers predict further tokens. Their weights are often left out.
   Index prediction_layers = 0;
-  std::vector<float> rope_divisors;  // Empty but for Llama 3's scaling.
-  Metadata keys;                     // All but those of the sizes.
+  std::vector<Tensor> rope_divisors;  // GGUF keeps some kinds of scaling as tensors.
+  Metadata keys;                      // They add to those of the sizes, or replace them.
+
+  // Sets one of the architecture's own keys.
+  void set(std::string_view ending, Metadata::Value value) {
+    keys.set(architecture->key(ending), std::move(value));
+  }
+  // The reverse of ModelKeys::marked_layers, in the form that most runtimes know.
+  void set_marked_layers(std::string_view list_key, std::string_view period_key, Index usual_period,
+                         const std::vector<bool>& marks);
 };
 
 // Refuses, by name, an architecture or a setting that a GGUF would silently get wrong.

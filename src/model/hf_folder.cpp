@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "containers/rearrange.h"
 #include "containers/small_floats.h"
 #include "model/hf_layout.h"
 #include "model/model_keys.h"
@@ -33,8 +34,7 @@ class Unclaimed {
         fail("{} has the type {}; only BF16, F16, F32, FP8 and MXFP4 weights can be read",
              tensor.source->origin(), tensor.dtype);
       }
-      const auto [position, is_new] = tensors_.emplace(bare(tensor.name), tensor);
-      if (!is_new) fail("{} repeats {}", tensor.source->origin(), position->second.name);
+      insert(tensor.name, tensor);
     }
   }
 
@@ -48,10 +48,12 @@ class Unclaimed {
   }
   const Tensor* first() const { return tensors_.empty() ? nullptr : &tensors_.begin()->second; }
   void erase(std::string_view name) { tensors_.erase(bare(name)); }
+  void insert(std::string_view name, const Tensor& tensor) {
+    if (!tensors_.emplace(bare(name), tensor).second)
+      fail("{} repeats {}", tensor.source->origin(), name);
+  }
   void rename(std::string_view from, std::string_view to) {
-    auto node = tensors_.extract(bare(from));
-    node.key() = bare(to);
-    tensors_.insert(std::move(node));
+    insert(to, tensors_.extract(bare(from)).mapped());
   }
 
  private:
@@ -83,6 +85,42 @@ void drop_absent_prediction_layers(const Unclaimed& stored, HfConfig& config) {
   }
 }
 
+// Gives what is stored under a rule's newer name the names of the rule's parts. Fused experts have
+// their gates' rows first, and the rule for the other rows comes second.
+void undo_newer_layout(const TensorRule& rule, Unclaimed& stored) {
+  const Tensor* newer = stored.find(rule.hf_newer_name);
+  if (newer == nullptr || rule.hf_newer_name == rule.hf_name) return;
+  if (rule.arrangement != Arrangement::kSeparateExperts)
+    return stored.rename(rule.hf_newer_name, rule.hf_name);
+  const std::string role = role_of(rule.name).role;
+  const Index rows = rule.shape[1];
+  check_hf_shape(*newer, {rule.shape[0], role == "ffn_down_exps" ? rows : 2 * rows, rule.shape[2]});
+  const std::vector<TensorRule> parts = hf_parts(rule);
+  const std::vector<Tensor> experts = unstacked(*newer);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    stored.insert(parts[i].hf_name, row_range(experts[i], role == "ffn_up_exps" ? rows : 0, rows));
+  }
+  if (role != "ffn_gate_exps") stored.erase(rule.hf_newer_name);
+}
+
+// Nothing if an optional tensor is absent.
+std::optional<Tensor> claim(const TensorRule& rule, const ModelConfig& sizes,
+                            const fs::path& folder, Unclaimed& stored) {
+  undo_newer_layout(rule, stored);
+  std::vector<Tensor> parts;
+  for (const TensorRule& part : hf_parts(rule)) {
+    const Tensor* tensor = stored.find(part.hf_name);
+    if (tensor == nullptr && !part.is_required) return std::nullopt;
+    if (tensor == nullptr) {
+      fail("{}: tensor {} is missing", folder.string(),
+           part.hf_name.empty() ? part.name : part.hf_name);
+    }
+    parts.push_back(from_hf_layout(*tensor, part, sizes));
+    stored.erase(part.hf_name);
+  }
+  return join_hf_parts(std::move(parts), rule);
+}
+
 }  // namespace
 
 void read_hf_tokenizer(const fs::path& folder, Index embedding_rows, const Metadata& known,
@@ -107,24 +145,25 @@ std::vector<Tensor> read_hf_tensors(const fs::path& folder, HfConfig& config) {
   rules.back().is_required = !config.ties_head;
 
   std::vector<Tensor> tensors;
-  bool needs_divisors = !config.rope_divisors.empty();
+  std::vector<Tensor> divisors = config.rope_divisors;
   for (const TensorRule& rule : rules) {
-    if (const Tensor* tensor = stored.find(rule.hf_name)) {
-      tensors.push_back(from_hf_layout(*tensor, rule, config.sizes));
-      stored.erase(rule.hf_name);
-    } else if (needs_divisors && rule.name == kRopeDivisorsTensor) {
-      tensors.push_back(float_tensor(rule.name, rule.shape, config.rope_divisors));
-      needs_divisors = false;
-    } else if (rule.is_required) {
-      fail("{}: tensor {} is missing", folder.string(), rule.hf_name);
+    if (const auto made = std::ranges::find(divisors, rule.name, &Tensor::name);
+        made != divisors.end()) {
+      tensors.push_back(*made);
+      divisors.erase(made);
+    } else if (auto tensor = claim(rule, config.sizes, folder, stored)) {
+      tensors.push_back(std::move(*tensor));
     }
+  }
+  if (tensors.back().name == kHeadTensor) {
+    with_context(folder.string(), [&] { check_untied_head(architecture); });
   }
   if (const Tensor* extra = stored.first()) {
     fail("{} has no place in a {} GGUF of {} layers", extra->source->origin(), architecture.name,
          config.sizes.layers);
   }
-  if (needs_divisors) {
-    fail("{}: a {} GGUF cannot have llama3 RoPE scaling", folder.string(), architecture.name);
+  if (!divisors.empty()) {
+    fail("{}: a {} GGUF cannot have this kind of RoPE scaling", folder.string(), architecture.name);
   }
   return tensors;
 }

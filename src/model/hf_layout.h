@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "containers/tensor.h"
 #include "model/architecture.h"
@@ -10,9 +11,18 @@
 // Between Hugging Face's names and order of values, and GGUF's. The results are views.
 namespace bitmill {
 
+// `shape` is in GGUF's order.
+void check_hf_shape(const Tensor& stored, const std::vector<Index>& shape);
+
 // Fails unless the stored tensor has the shape that the rule implies.
 Tensor from_hf_layout(Tensor stored, const TensorRule& rule, const ModelConfig& sizes);
 Tensor to_hf_layout(Tensor tensor, const TensorRule& rule, const ModelConfig& sizes);
+
+// The rule itself or, where Hugging Face has a matrix for each expert, a rule for each of those.
+std::vector<TensorRule> hf_parts(const TensorRule& rule);
+// Between a tensor and those parts of it.
+std::vector<Tensor> split_as_hf(const Tensor& tensor, const TensorRule& rule);
+Tensor join_hf_parts(std::vector<Tensor> parts, const TensorRule& rule);
 
 // The same for every name that a tensor of the text model may be stored under: without the
 // architecture's prefix, or that of a multimodal model around it.

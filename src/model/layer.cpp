@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/parallel.h"
+#include "containers/rearrange.h"
 #include "kernels/device.h"
 #include "model/rotation_keys.h"
 
@@ -39,6 +42,126 @@ Index task_rows(const Tensor& tensor) {
   return round_up(ceil_div(Index{2} << 20, tensor.row_bytes()), Weights::kRowStep);
 }
 
+class LayerLoader {
+ public:
+  LayerLoader(const Checkpoint& checkpoint, const ModelConfig& config, Index index,
+              const LoadWeights& load)
+      : checkpoint_(checkpoint), config_(config), index_(index), load_(load) {}
+
+  Layer layer() const {
+    // A layer with no other norm before its feed-forward block may give that one this name.
+    const bool norms_outputs = find("ffn_norm.weight") != nullptr;
+    const char* feed_forward_norm = norms_outputs ? "ffn_norm" : "post_attention_norm";
+    Layer made{.attention_in = projection(
+                   "attn_norm", {"attn_qkv_gate", "attn_qkv", "attn_q", "attn_k", "attn_v",
+                                 "attn_gate", "ssm_beta_alpha", "ssm_beta", "ssm_alpha"}),
+               .query_norm = norm("attn_q_norm"),
+               .key_norm = norm("attn_k_norm"),
+               .attention_out = projection(nullptr, {"attn_output", "ssm_out"}),
+               .feed_forward_in = projection(
+                   feed_forward_norm, {"ffn_gate", "ffn_up", "ffn_gate_shexp", "ffn_up_shexp"}),
+               .feed_forward_out = projection(nullptr, {"ffn_down", "ffn_down_shexp"}),
+               .index = index_,
+               .attention_out_norm = norms_outputs ? norm("post_attention_norm") : Norm(),
+               .feed_forward_out_norm = norm("post_ffw_norm")};
+    const LayerConfig own = config_.layer(index_);
+    if (config_.normalizes_values) made.value_norm = norm_of(std::vector(own.head_size, 1.0F));
+    if (own.is_recurrent) made.delta_rule = delta_rule();
+    if (config_.experts > 0) made.experts = experts(feed_forward_norm);
+    if (config_.layer_input_width > 0) made.input = layer_input();
+    for (const float scale : values("layer_output_scale.weight")) made.stream_scale = scale;
+    return made;
+  }
+
+ private:
+  std::string name(std::string_view role) const { return fmt::format("blk.{}.{}", index_, role); }
+  const Tensor* find(std::string_view ending) const { return checkpoint_.find(name(ending)); }
+  // Empty if there is no such tensor.
+  std::vector<float> values(std::string_view ending) const {
+    const Tensor* tensor = find(ending);
+    return tensor == nullptr ? std::vector<float>() : tensor->to_floats();
+  }
+  Norm norm(std::string_view role) const { return load_norm(checkpoint_, config_, name(role)); }
+  Norm norm_of(const std::vector<float>& weights) const {
+    return {active_device().upload(weights), {}, config_.norm_epsilon};
+  }
+
+  // Of those of the roles that the layer has.
+  Projection projection(const char* norm_role, std::initializer_list<const char*> roles) const {
+    Projection made;
+    if (norm_role != nullptr) made = {norm(norm_role), {}, name(norm_role)};
+    for (const std::string role : roles) {
+      if (const Tensor* tensor = find(role + ".weight")) {
+        add_matrix(made, checkpoint_, *tensor, name(role) + ".bias", load_);
+      }
+    }
+    return made;
+  }
+
+  DeltaRule delta_rule() const {
+    const Tensor taps = transposed(checkpoint_.at(name("ssm_conv1d.weight")));
+    DeltaRule rule{.key_heads = config_.delta_key_heads,
+                   .value_heads = config_.delta_value_heads,
+                   .head_size = config_.delta_head_size,
+                   .taps = Matrix(taps.rows(), taps.cols()),
+                   .decay_rates = values("ssm_a"),
+                   .step_biases = values("ssm_dt.bias"),
+                   .norm = norm("ssm_norm")};
+    taps.read_floats(0, rule.taps.view());
+    return rule;
+  }
+
+  Experts experts(const char* usual_norm) const {
+    Experts made{
+        .norm = norm(find("pre_ffw_norm_2.weight") != nullptr ? "pre_ffw_norm_2" : usual_norm),
+        .router = {norm(usual_norm), {}},
+        .each = std::vector<Expert>(config_.experts),
+        .scales = values("ffn_down_exps.scale"),
+        .out_norm = norm("post_ffw_norm_2"),
+        .shared_gate = values("ffn_gate_inp_shexp.weight"),
+        .shared_out_norm = norm("post_ffw_norm_1")};
+    if (std::vector<float> scales = values("ffn_gate_inp.scale"); !scales.empty()) {
+      for (float& scale : scales) scale /= std::sqrt(static_cast<float>(config_.width));
+      made.router.norm = norm_of(scales);
+    }
+    // No file has the router quantized.
+    add_matrix(made.router, checkpoint_, checkpoint_.at(name("ffn_gate_inp.weight")), "",
+               load_as_stored);
+    for (const std::string role :
+         {"ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"}) {
+      const Tensor* stack = find(role + ".weight");
+      if (stack == nullptr) continue;
+      if (input_rotation(checkpoint_, *stack).present()) {
+        fail("{}: experts that need a rotation at run time cannot be run", checkpoint_.origin);
+      }
+      const std::vector<Tensor> matrices = unstacked(*stack);
+      parallel_for(config_.experts, [&](Index i) {
+        Projection& projection = role == "ffn_down_exps" ? made.each[i].out : made.each[i].in;
+        projection.matrices.push_back({stack->name, load_(matrices[i]), {}});
+      });
+    }
+    return made;
+  }
+
+  LayerInput layer_input() const {
+    const Index width = config_.layer_input_width;
+    const Tensor& all_layers = checkpoint_.at("per_layer_model_proj.weight");
+    LayerInput made{.from_embedding = load_as_stored(row_range(all_layers, index_ * width, width)),
+                    .norm = load_norm(checkpoint_, config_, "per_layer_proj_norm"),
+                    .gate = projection(nullptr, {"inp_gate"}),
+                    .out = projection(nullptr, {"proj"}),
+                    .out_norm = norm("post_norm")};
+    // The product is to be divided by the root of the stream's width, which only this notices.
+    made.norm.epsilon *= static_cast<float>(config_.width);
+    return made;
+  }
+
+  const Checkpoint& checkpoint_;
+  const ModelConfig& config_;
+  Index index_;
+  const LoadWeights& load_;
+};
+
 }  // namespace
 
 Weights load_as_stored(const Tensor& tensor) {
@@ -68,24 +191,7 @@ Weights load_as_floats(const Tensor& tensor) {
 
 Layer load_layer(const Checkpoint& checkpoint, const ModelConfig& config, Index index,
                  const LoadWeights& load) {
-  const auto stem = [&](const char* role) { return fmt::format("blk.{}.{}", index, role); };
-  const auto norm = [&](const char* role) { return load_norm(checkpoint, config, stem(role)); };
-  const auto projection = [&](const char* norm_role, std::initializer_list<const char*> roles) {
-    Projection made;
-    if (norm_role != nullptr) made = {norm(norm_role), {}, stem(norm_role)};
-    for (const char* role : roles) {
-      if (const Tensor* tensor = checkpoint.find(stem(role) + ".weight")) {
-        add_matrix(made, checkpoint, *tensor, stem(role) + ".bias", load);
-      }
-    }
-    return made;
-  };
-  return {.attention_in = projection("attn_norm", {"attn_qkv", "attn_q", "attn_k", "attn_v"}),
-          .query_norm = norm("attn_q_norm"),
-          .key_norm = norm("attn_k_norm"),
-          .attention_out = projection(nullptr, {"attn_output"}),
-          .feed_forward_in = projection("ffn_norm", {"ffn_gate", "ffn_up"}),
-          .feed_forward_out = projection(nullptr, {"ffn_down"})};
+  return LayerLoader(checkpoint, config, index, load).layer();
 }
 
 const Tensor& head_tensor(const Checkpoint& checkpoint) {

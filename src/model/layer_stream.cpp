@@ -1,7 +1,5 @@
 #include "model/layer_stream.h"
 
-#include <deque>
-
 #include "model/embedding.h"
 
 namespace bitmill {
@@ -14,9 +12,10 @@ Index token_count(std::span<const Text> texts) {
 
 LayerStream::LayerStream(const Checkpoint& checkpoint, Forward& forward,
                          std::span<const Text> texts)
-    : forward_(forward) {
-  for (const Text& text : texts) lengths_.push_back(std::ssize(text));
-  batches_ = make_batches(lengths_);
+    : forward_(forward), texts_(texts.begin(), texts.end()) {
+  std::vector<Index> lengths;
+  for (const Text& text : texts) lengths.push_back(std::ssize(text));
+  batches_ = make_batches(lengths);
   states_.reshape(token_count(texts), forward.config().width);
   const Embedding embedding(checkpoint, forward.config());
   Index row = 0;
@@ -27,38 +26,44 @@ LayerStream::LayerStream(const Checkpoint& checkpoint, Forward& forward,
 }
 
 void LayerStream::run(const Layer& layer) {
-  each_batch([&](std::span<const Segment> segments, MatrixView batch, Index /*first*/) {
-    forward_.run_layer(layer, segments, batch);
-  });
+  each_batch([&](std::span<const Segment> segments, MatrixView batch,
+                 Index /*first*/) { forward_.run_layer(layer, segments, batch); },
+             layer.index);
 }
 
 void LayerStream::run(const Layer& layer, Progress& progress) {
-  each_batch([&](std::span<const Segment> segments, MatrixView batch, Index /*first*/) {
-    forward_.run_layer(layer, segments, batch);
-    progress.advance(static_cast<double>(batch.rows));
-  });
+  each_batch(
+      [&](std::span<const Segment> segments, MatrixView batch, Index /*first*/) {
+        forward_.run_layer(layer, segments, batch);
+        progress.advance(static_cast<double>(batch.rows));
+      },
+      layer.index);
 }
 
-void LayerStream::each_batch(const Step& step) {
+void LayerStream::each_batch(const Step& step, Index layer) {
   const ModelConfig& config = forward_.config();
-  // The first is that of the batch's first text, which may have begun in an earlier batch.
-  std::deque<KvCache> caches;
+  const LayerConfig own = config.layer(layer);
+  const bool is_shared =
+      config.sharing_layers > 0 && layer >= config.layers - config.sharing_layers - 2;
+  // Unless they are shared, the first is that of the batch's first text, which may have begun in
+  // an earlier batch.
+  std::deque<KvCache> passing;
+  std::deque<KvCache>& caches = is_shared ? shared_caches_[own.cache_layer] : passing;
   Index row = 0;
   for (const std::vector<Excerpt>& batch : batches_) {
     std::vector<Segment> segments;
     Index rows = 0;
     for (const Excerpt& excerpt : batch) {
-      const Index length = lengths_[excerpt.run];
-      if (caches.size() == segments.size()) {
-        caches.emplace_back(config.kv_heads, config.head_size, length);
-      }
-      KvCache& cache = caches[segments.size()];
-      cache.reserve(length);
-      segments.push_back({&cache, excerpt.first, excerpt.count});
+      const Text& text = texts_[excerpt.run];
+      const std::size_t place = is_shared ? excerpt.run : segments.size();
+      while (caches.size() <= place) caches.emplace_back(own.kv_heads, own.head_size, 0);
+      caches[place].reserve(std::ssize(text));
+      segments.push_back(
+          {&caches[place], excerpt.first, excerpt.count, std::ssize(text), &text[excerpt.first]});
       rows += excerpt.count;
     }
     step(segments, states_.view().row_range(row, rows), row);
-    if (segments.size() > 1) std::swap(caches.front(), caches[segments.size() - 1]);
+    if (!is_shared && segments.size() > 1) std::swap(caches.front(), caches[segments.size() - 1]);
     row += rows;
   }
 }

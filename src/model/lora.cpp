@@ -208,14 +208,24 @@ Tensor with_pair(const Tensor& tensor, const TensorRule& rule, const ModelConfig
   return from_hf_layout(with_change(to_hf_layout(tensor, rule, sizes), *change), rule, sizes);
 }
 
+Tensor adapted(const Tensor& tensor, const TensorRule& rule, const ModelConfig& sizes,
+               Adapter& adapter) {
+  const std::vector<TensorRule> parts = hf_parts(rule);
+  std::vector<Tensor> pieces = split_as_hf(tensor, rule);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (const auto whole = adapter.take(parts[i].hf_name))
+      pieces[i] = from_hf_layout(*whole, parts[i], sizes);
+    pieces[i] = with_pair(pieces[i], parts[i], sizes, adapter);
+  }
+  return join_hf_parts(std::move(pieces), rule);
+}
+
 // PEFT trains a tied embedding and head apart unless it is told not to, so a change to either
 // unties them.
 void adapt_tied_head(Tensor before_training, const TensorRule& rule, const ModelConfig& sizes,
                      Adapter& adapter, Checkpoint& model) {
   before_training.name = rule.name;
-  const auto whole = adapter.take(rule.hf_name);
-  Tensor head = with_pair(whole ? from_hf_layout(*whole, rule, sizes) : before_training, rule,
-                          sizes, adapter);
+  Tensor head = adapted(before_training, rule, sizes, adapter);
   const Tensor& embedding = model.at(kEmbeddingTensor);
   // Where only the embedding was saved after it grew, the head grew with it.
   if (adapter.keeps_head_tied() || head.shape != embedding.shape || are_identical(head, embedding))
@@ -255,8 +265,7 @@ void merge_lora(const fs::path& folder, Checkpoint& model) {
     if (own == model.tensors.end()) {
       if (rule.name == kHeadTensor) adapt_tied_head(base_embedding, rule, sizes, adapter, model);
     } else if (!rule.hf_name.empty()) {
-      if (const auto whole = adapter.take(rule.hf_name)) *own = from_hf_layout(*whole, rule, sizes);
-      *own = with_pair(*own, rule, sizes, adapter);
+      *own = adapted(*own, rule, sizes, adapter);
     }
   }
   if (const Tensor* unused = adapter.first_unused()) {

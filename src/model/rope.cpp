@@ -39,7 +39,13 @@ Rope Rope::from_keys(const Architecture& architecture, const Metadata& metadata,
   };
   Rope rope;
   rope.base = positive("rope.freq_base", rope.base);
-  if (rope.base <= 1) fail("the RoPE base is {}, and must be above 1", rope.base);
+  rope.local_base = positive("rope.freq_base_swa", rope.local_base);
+  if (const double base = std::min(rope.base, rope.local_base); base <= 1) {
+    fail("the RoPE base is {}, and must be above 1", base);
+  }
+  rope.original_context =
+      metadata.integer(architecture.key("rope.scaling.original_context_length")).value_or(0);
+  if (rope.original_context <= 0) rope.original_context = context;
   rope.attention_factor = positive("rope.scaling.attn_factor", 1);
   const std::string type = metadata.text(architecture.key("rope.scaling.type")).value_or("linear");
   if (type == "none") return rope;
@@ -47,19 +53,20 @@ Rope Rope::from_keys(const Architecture& architecture, const Metadata& metadata,
   rope.factor = positive("rope.scaling.factor", positive("rope.scale_linear", 1));
   if (rope.factor == 1) return rope;
   rope.scaling = type == "yarn" ? Scaling::kYarn : Scaling::kLinear;
-  rope.original_context =
-      metadata.integer(architecture.key("rope.scaling.original_context_length")).value_or(0);
-  if (rope.original_context <= 0) rope.original_context = context;
   return rope;
 }
 
 void Rope::to_keys(const Architecture& architecture, Metadata& metadata) const {
   metadata.set(architecture.key("rope.freq_base"), static_cast<float>(base));
-  if (scaling == Scaling::kNone) return;
-  metadata.set(architecture.key("rope.scaling.type"),
-               std::string(scaling == Scaling::kYarn ? "yarn" : "linear"));
-  metadata.set(architecture.key("rope.scaling.factor"), static_cast<float>(factor));
-  if (scaling == Scaling::kYarn) {
+  if (architecture.has_local_rope) {
+    metadata.set(architecture.key("rope.freq_base_swa"), static_cast<float>(local_base));
+  }
+  if (scaling != Scaling::kNone) {
+    metadata.set(architecture.key("rope.scaling.type"),
+                 std::string(scaling == Scaling::kYarn ? "yarn" : "linear"));
+    metadata.set(architecture.key("rope.scaling.factor"), static_cast<float>(factor));
+  }
+  if (original_context > 0) {
     metadata.set(architecture.key("rope.scaling.original_context_length"),
                  static_cast<std::uint32_t>(original_context));
   }
@@ -73,13 +80,15 @@ double Rope::magnitude() const {
   return attention_factor * (scaling == Scaling::kYarn ? 1 + 0.1 * std::log(factor) : 1);
 }
 
-std::vector<float> Rope::frequencies(Index head_size, std::span<const float> divisors) const {
-  std::vector<float> all(head_size / 2);
+std::vector<float> Rope::frequencies(Index rotated_size, std::span<const float> divisors) const {
+  // Slower pairs never turn, and their sines would make subnormals, which are slow.
+  constexpr double kSlowest = 1e-20;
+  std::vector<float> all(rotated_size / 2);
   for (Index pair = 0; pair < std::ssize(all); ++pair) {
     const double divisor = divisors.empty() ? 1 : divisors[pair];
-    const double own = plain_frequency(base, pair, head_size) / divisor;
-    const double ramp = scaling == Scaling::kYarn ? yarn_ramp(*this, pair, head_size) : 1;
-    all[pair] = static_cast<float>(std::lerp(own, own / factor, ramp));
+    const double own = plain_frequency(base, pair, rotated_size) / divisor;
+    const double ramp = scaling == Scaling::kYarn ? yarn_ramp(*this, pair, rotated_size) : 1;
+    all[pair] = own < kSlowest ? 0 : static_cast<float>(std::lerp(own, own / factor, ramp));
     if (!std::isfinite(all[pair]) || divisor <= 0) fail("RoPE frequency {} is {}", pair, all[pair]);
   }
   return all;

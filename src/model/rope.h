@@ -14,9 +14,10 @@ struct Rope {
   enum class Scaling { kNone, kLinear, kYarn };
 
   double base = 10000;
+  double local_base = 10000;  // If the architecture has one.
   Scaling scaling = Scaling::kNone;
   double factor = 1;
-  Index original_context = 0;   // For YaRN.
+  Index original_context = 0;   // For YaRN and LongRoPE.
   double attention_factor = 1;  // On top of YaRN's own.
 
   static Rope from_keys(const Architecture& architecture, const Metadata& metadata, Index context);
@@ -24,8 +25,8 @@ struct Rope {
 
   // What multiplies the sines and cosines.
   double magnitude() const;
-  // `divisors` has one for each pair of a head, or is empty.
-  std::vector<float> frequencies(Index head_size, std::span<const float> divisors) const;
+  // `divisors` has one for each rotated pair, or is empty.
+  std::vector<float> frequencies(Index rotated_size, std::span<const float> divisors) const;
 };
 
 // Llama 3 slows the long waves only. GGUF has no keys for that, just the resulting divisors.

@@ -2,8 +2,8 @@
 #include "model/engine.h"
 #include "pipeline/evaluate.h"
 #include "pipeline/quantize.h"
+#include "support/families.h"
 #include "support/support.h"
-#include "support/tiny_model.h"
 
 namespace bitmill {
 namespace {
@@ -38,6 +38,18 @@ Matrix converse(const Checkpoint& model, Index prompt, Index steps) {
     cpu_device().copy(engine.advance(feeds), logits.view().row_range(2 * step, 2));
   }
   return logits;
+}
+
+TEST_P(GpuModels, AFamilyIsRefusedOrGivesTheProcessorsLogits) {
+  for (const auto& family : family_settings().items()) {
+    const Checkpoint model = open_family(family_member(family.key()), folder_ / family.key());
+    const auto run = [&] { return converse(model, 5, 2); };
+    if (family.key() == "smollm3") {
+      EXPECT_LT(worst_row_error(on_gpu(run), run()), 1e-2);
+    } else {
+      EXPECT_THAT([&] { on_gpu(run); }, FailsWith("--device cpu")) << family.key();
+    }
+  }
 }
 
 TEST_P(GpuModels, EachArchitectureGivesTheProcessorsLogits) {

@@ -1,8 +1,8 @@
 #include "model/backward.h"
 
+#include "support/families.h"
 #include "support/numeric.h"
 #include "support/support.h"
-#include "support/tiny_model.h"
 
 namespace bitmill {
 namespace {
@@ -79,7 +79,7 @@ class BackwardPass : public testing::TestWithParam<std::string> {
   }
 
   TempFolder folder_;
-  Checkpoint model_ = open_checkpoint({TinyModel{.type = GetParam()}.write(folder_ / "model")});
+  Checkpoint model_ = open_family(family_member(GetParam()), folder_ / "model");
   std::mt19937 random_{1};
   Token next_ = 0;  // No token comes twice, so that each has its own row of the embedding.
   std::vector<Text> texts_;
@@ -89,7 +89,8 @@ class BackwardPass : public testing::TestWithParam<std::string> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Architectures, BackwardPass,
-                         testing::Values("llama", "qwen2", "qwen3", "gpt2"),
+                         testing::Values("llama", "qwen2", "qwen3", "gpt2", "gemma2", "gemma3_text",
+                                         "granite", "phi3", "smollm3"),
                          [](const auto& test) { return test.param; });
 
 // Each direction is half the gradient's own and half random, so that neither a wrong size nor a
@@ -112,6 +113,8 @@ TEST_P(BackwardPass, TheSlopesOfNormsAndScalesMatchFiniteDifferences) {
 }
 
 TEST_P(BackwardPass, TheGradientOfTheEmbeddingsMatchesFiniteDifferences) {
+  if (model_.find(kHeadTensor) == nullptr)
+    GTEST_SKIP() << "moving the embedding moves the head too";
   const Index width = embedding_gradients_.cols();
   std::vector<float> direction(embedding_gradients_.rows() * width);
   fill_randomly(direction);

@@ -164,7 +164,7 @@ TEST_F(Opening, ReadConfigChecksKeysAgainstTensors) {
   EXPECT_THAT(reading_with("llama.rope.dimension_count", 8U), FailsWith("rotary"));
   EXPECT_THAT(reading_with("llama.rope.freq_base", NAN), FailsWith("freq_base"));
   EXPECT_THAT(reading_with("llama.rope.scaling.type", "longrope"s), FailsWith("longrope"));
-  EXPECT_THAT(reading_with("llama.expert_count", 8U), FailsWith("mixture of experts"));
+  EXPECT_THAT(reading_with("llama.expert_count", 8U), FailsWith("experts used"));
   EXPECT_THAT(reading_with("general.architecture", "mamba"s), FailsWith("mamba", "qwen3"));
 }
 

@@ -1,8 +1,8 @@
 #include "model/engine.h"
 #include "model/layer_stream.h"
+#include "support/families.h"
 #include "support/numeric.h"
 #include "support/support.h"
-#include "support/tiny_model.h"
 
 namespace bitmill {
 namespace {
@@ -20,6 +20,11 @@ Text random_text(Index length, unsigned seed) {
 ConstMatrixView feed(Engine& engine, Sequence& sequence, std::span<const Token> tokens) {
   const Feed only{&sequence, tokens};
   return engine.advance({&only, 1});
+}
+
+TinyModel with_long_context(TinyModel model) {
+  model.context = 2 * kBatchTokens;
+  return model;
 }
 
 class ForwardPass : public testing::TestWithParam<std::string> {
@@ -45,14 +50,14 @@ class ForwardPass : public testing::TestWithParam<std::string> {
   }
 
   TempFolder folder_;
-  Checkpoint model_ = open_checkpoint(
-      {TinyModel{.type = GetParam(), .context = 2 * kBatchTokens}.write(folder_ / "model")});
+  Checkpoint model_ = open_family(with_long_context(family_member(GetParam())), folder_ / "model");
   Engine engine_{model_};
   Sequence sequence_{engine_.config()};
 };
 
 INSTANTIATE_TEST_SUITE_P(Architectures, ForwardPass,
-                         testing::Values("llama", "qwen2", "qwen3", "gpt2"),
+                         testing::Values("llama", "qwen2", "qwen3", "gpt2", "gemma2", "gemma4_text",
+                                         "mixtral", "qwen3_5_text"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(ForwardPass, TokenByTokenIsTheSameAsStreamingWhileTheCacheGrows) {
@@ -115,6 +120,42 @@ TEST_P(ForwardPass, TruncatingForgetsTheRest) {
   EXPECT_LT(error_after(second, logits), kTolerance);
   // What is kept does matter, so the tolerance would have shown a leak.
   EXPECT_GT(error_after(ending, logits), 20 * kTolerance);
+}
+
+TEST_P(ForwardPass, ASequenceMayTakeAllOrPartOfAnother) {
+  const Text text = random_text(100, 5);
+  feed(engine_, sequence_, std::span(text).first(90));
+  for (const Index shared : {90, 70}) {
+    Sequence copy(engine_.config());
+    feed(engine_, copy, std::span(text).first(3));
+    copy.extend_from(sequence_, shared);
+    EXPECT_LT(error_after(text, feed(engine_, copy, std::span(text).subspan(shared))), kTolerance);
+  }
+}
+
+TEST(LongRope, ATextThatOutgrowsTheShortContextStartsAgainWithTheLongFactors) {
+  const TempFolder folder;
+  const auto logits_after = [&](float short_factor, std::initializer_list<Index> feeds) {
+    TinyModel tiny = family_member("phi3");
+    tiny.settings["original_max_position_embeddings"] = 20;
+    tiny.settings["rope_scaling"] = {
+        {"type", "longrope"}, {"long_factor", {3, 9}}, {"short_factor", {short_factor, 1}}};
+    const Checkpoint model =
+        open_family(tiny, folder / std::to_string(short_factor + feeds.size()));
+    Engine engine(model);
+    Sequence sequence(engine.config());
+    const Text text = random_text(21, 6);
+    Matrix logits(1, tiny.vocabulary);
+    for (const Index count : feeds) {
+      cpu_device().copy(feed(engine, sequence, std::span(text).subspan(sequence.length(), count)),
+                        logits.view());
+    }
+    return logits;
+  };
+  EXPECT_GT(relative_error(logits_after(1, {20}).view(), logits_after(5, {20}).view()),
+            20 * kTolerance);
+  EXPECT_LT(relative_error(logits_after(10, {20, 1}).view(), logits_after(15, {21}).view()),
+            kTolerance);
 }
 
 }  // namespace

@@ -89,6 +89,17 @@ VISION |= {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 MULTIMODAL = {
     "llava": ({"model_type": "llama"}, VISION | {"model_type": "clip_vision_model"}),
     "mistral3": ({"model_type": "mistral", "num_key_value_heads": 2}, VISION),
+    "gemma3": ({"head_dim": 32, "query_pre_attn_scalar": 32}, VISION),
+    "qwen3_5": (
+        {"full_attention_interval": 2, "linear_num_key_heads": 1, "linear_num_value_heads": 1},
+        {
+            "depth": 1,
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "out_hidden_size": 256,
+        },
+    ),
 }
 
 

@@ -39,6 +39,13 @@ def randomize(model):
             parameter.normal_(0, 1.3 * model.config.get_text_config().hidden_size ** -0.5)
         else:
             parameter.normal_(0 if name.endswith("bias") else 1, 0.3)
+        if name.endswith("A_log"):
+            parameter -= 4  # Slow enough a decay that old tokens matter.
+        if name.endswith("conv1d.weight"):
+            parameter.normal_(0, 0.5)
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1)
 
 
 def save_tokenizer(tokenizer, folder):

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.h"
+#include "model/architectures/parts.h"
 
 namespace bitmill::architectures {
 
@@ -21,10 +21,8 @@ inline Architecture qwen2() {
       {"attn_v", "self_attn.v_proj", kWidth, kKeys, kRequired},
       {"attn_output", "self_attn.o_proj", kQueries, kWidth},
       {"ffn_norm", "post_attention_layernorm", kWidth},
-      {"ffn_gate", "mlp.gate_proj", kWidth, kFfn},
-      {"ffn_up", "mlp.up_proj", kWidth, kFfn},
-      {"ffn_down", "mlp.down_proj", kFfn, kWidth},
   };
+  model.each_layer = model.each_layer + gated_feed_forward();
   return model;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.h"
+#include "model/architectures/parts.h"
 
 namespace bitmill::architectures {
 
@@ -22,10 +22,8 @@ inline Architecture qwen3() {
       {"attn_k_norm", "self_attn.k_norm", kHead},
       {"attn_output", "self_attn.o_proj", kQueries, kWidth},
       {"ffn_norm", "post_attention_layernorm", kWidth},
-      {"ffn_gate", "mlp.gate_proj", kWidth, kFfn},
-      {"ffn_up", "mlp.up_proj", kWidth, kFfn},
-      {"ffn_down", "mlp.down_proj", kFfn, kWidth},
   };
+  model.some_layers = {{has_no_experts, gated_feed_forward()}};
   return model;
 }
 
