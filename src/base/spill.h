@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <span>
-#include <vector>
 
 #include "base/matrix.h"
 #include "base/output.h"
@@ -19,22 +18,15 @@ class Spill {
   Spill& operator=(const Spill&) = delete;
   ~Spill();
 
-  // Each returns the place from which the same values are got back.
+  // Each returns the place from which the values are got back. A matrix is rounded to BF16.
   Index put(std::span<const std::byte> bytes);
-  Index put(const Matrix& matrix) { return put(std::as_bytes(all_of(matrix.view()))); }
+  Index put(const Matrix& matrix);
 
   void get(Index place, std::span<std::byte> bytes) const;
   // The matrix must have the shape that was put.
-  void get(Index place, Matrix& matrix) const {
-    get(place, std::as_writable_bytes(all_of(matrix.view())));
-  }
+  void get(Index place, Matrix& matrix) const;
 
  private:
-  template <class T>
-  static std::span<T> all_of(View<T> view) {
-    return {view.data, static_cast<std::size_t>(view.rows * view.stride)};
-  }
-
   std::filesystem::path path_;
   OutputFile file_;
   Index size_ = 0;

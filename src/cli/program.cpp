@@ -145,7 +145,7 @@ class Program {
         ->allow_extra_args(false);
     command
         .add_option("--tokens", options.tokens,
-                    "The most tokens to calibrate on; 16384 for importance, 98304 by default")
+                    "The most tokens to calibrate on; 16384 for importance, 32768 by default")
         ->check(at_least(1))
         ->type_name("N");
     command.add_option("--ctx", options.context, "The length of each calibration text (512)")
@@ -153,11 +153,27 @@ class Program {
         ->type_name("N");
   }
 
+  // Takes fractions too, as in 3.5GB. A GB is 1000 MB, and a GiB 1024 MiB.
+  static CLI::Validator byte_count() {
+    std::map<std::string, double> units{{"b", 1}};
+    for (int power = 1; const std::string letter : {"k", "m", "g", "t"}) {
+      units[letter] = units[letter + "b"] = std::pow(1000, power);
+      units[letter + "i"] = units[letter + "ib"] = std::pow(1024, power++);
+    }
+    return CLI::Validator(
+        [with_unit = CLI::AsNumberWithUnit(units)](std::string& text) {
+          std::string error = with_unit(text);
+          if (error.empty()) text = fmt::format("{:.0f}", std::floor(std::stod(text)));
+          return error;
+        },
+        "");
+  }
+
   static void add_output_options(CLI::App& command, Index& split_size, bool& replace) {
     command
         .add_option("--split-size", split_size,
                     "Write a GGUF in parts with this much tensor data at most, such as 48GB")
-        ->transform(CLI::AsSizeValue(true).description(""))
+        ->transform(byte_count())
         ->type_name("SIZE");
     command.add_flag("--force", replace, "Replace an existing output");
   }
@@ -169,6 +185,26 @@ class Program {
       return std::string(std::strtod(text.c_str(), nullptr) >= 0 ? "" : "must be zero or more");
     };
     return command.add_option("--max-kl", limit, help)->check(is_a_limit)->type_name("X");
+  }
+
+  // The other ways to say what --to says.
+  static void add_size_options(CLI::App& command, QuantizeOptions& options) {
+    command.add_option("--size", options.size, "The most that the file may take, such as 3.5GB")
+        ->transform(byte_count())
+        ->type_name("SIZE")
+        ->excludes("--to");
+    command.add_option("--bpw", options.bits_per_weight, "The most bits per weight, such as 3.2")
+        ->check(CLI::Range(1.0, 32.0).description(""))
+        ->type_name("BITS")
+        ->excludes("--to")
+        ->excludes("--size");
+    command
+        .add_option("--recipe", options.recipe,
+                    "The types that an earlier run chose, from the NAME.recipe.json that it left")
+        ->type_name("FILE")
+        ->excludes("--to")
+        ->excludes("--size")
+        ->excludes("--bpw");
   }
 
   void add_quantize() {
@@ -200,13 +236,15 @@ class Program {
                 targets)
         ->allow_extra_args(false)
         ->type_name("TARGET");
+    add_size_options(command, options);
     add_choice<Effort>(command, "--effort", options.effort,
                        {{"none", Effort::kNone},
                         {"fast", Effort::kFast},
                         {"default", Effort::kDefault},
                         {"best", Effort::kBest}},
-                       "none: no calibration. fast: importance alone.\ndefault: error feedback. "
-                       "best: the same on more text");
+                       "none: no calibration. fast: importance alone.\ndefault: chosen types, "
+                       "error feedback, and fitting to the original.\nbest: the same on more text, "
+                       "and tuning");
     add_choice<Method>(command, "--method", options.method,
                        {{"auto", Method::kAuto},
                         {"rtn", Method::kRtn},
@@ -218,13 +256,21 @@ class Program {
         .add_option("--imatrix", options.imatrix,
                     "Importance from llama-imatrix or bitmill imatrix; implies --effort fast")
         ->type_name("FILE");
-    add_choice<bool>(command, "--mix", stock_mix_, {{"auto", false}, {"stock", true}},
-                     "How tensors get their types; both are llama.cpp's mix so far");
+    add_choice<bool>(command, "--mix", options.mix.stock, {{"auto", false}, {"stock", true}},
+                     "auto: each tensor's type is chosen by what it would lose.\n"
+                     "stock: llama.cpp's type for each tensor");
     command
         .add_option("--tensor-type", options.mix.tensor_types,
                     "Give the tensors whose names match a regular expression this type")
         ->type_name("PATTERN=TYPE")
         ->allow_extra_args(false);
+    command.add_flag("--fold", options.fold,
+                     "Rescale, reorder, rotate or pad weights where that loses less. Any\nruntime "
+                     "loads the file, but the model's LoRA adapters, control\nvectors and "
+                     "projectors no longer fit it");
+    command.add_flag("--rotate", options.rotate,
+                     "Have the runtime rotate each matrix's input. This needs a recent\nllama.cpp: "
+                     "older runtimes run the file wrongly, with no error");
     add_template_option(command);
     command.add_flag("--dry-run", options.dry_run,
                      "Show the plan, size, time and memory, and write nothing");
@@ -234,7 +280,10 @@ class Program {
     add_kl_limit(command, most_kl_,
                  "Find the smallest target, of those in --to if given,\nwhose KL is no higher")
         ->excludes("--dry-run")
-        ->excludes("--no-check");
+        ->excludes("--no-check")
+        ->excludes("--size")
+        ->excludes("--bpw")
+        ->excludes("--recipe");
     add_output_options(command, options.split_size, options.replace);
   }
 
@@ -461,7 +510,6 @@ class Program {
   int threads_ = 0;
   bool wants_cuda_ = false;
   bool json_ = false;
-  bool stock_mix_ = false;
   QuantizeOptions quantize_;
   ConvertOptions convert_;
   EvalOptions eval_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/terminal.h"
+#include "model/transforms.h"
 
 namespace bitmill::cli {
 namespace {
@@ -19,6 +20,18 @@ void print_shares(std::string_view title, const std::map<std::string, Share>& sh
   }
 }
 
+void print_transforms(const std::vector<std::string>& transforms) {
+  if (transforms.empty()) return;
+  fmt::print(
+      "  changed by {}\n"
+      "             so the original's LoRA adapters, control vectors and projectors do not fit\n",
+      printable(fmt::format("{}", fmt::join(transforms, ", "))));
+  if (std::ranges::count(transforms, kRunTimeRotation) == 0) return;
+  fmt::print(
+      "  WARNING    needs a llama.cpp that reads the prism.hadamard keys;\n"
+      "             older runtimes run this file wrongly, and give no error\n");
+}
+
 void print_file(const QuantizedFile& file, bool dry_run) {
   fmt::print("{} {}\n", dry_run ? "Would write" : "Wrote", printable(file.path.string()));
   fmt::print("  size       {} ({} bytes), {:.3f} bits per weight\n", format_bytes(file.bytes),
@@ -31,6 +44,9 @@ void print_file(const QuantizedFile& file, bool dry_run) {
       types += fmt::format("{}{} {:.0f}%", types.empty() ? "" : ", ", name, percent);
   }
   fmt::print("  types      {}\n", types);
+  if (dry_run && file.types_are_chosen) {
+    fmt::print("             as llama.cpp has them; the run chooses its own within this size\n");
+  }
   if (file.narrow_share > 0.5) {
     fmt::print(
         "             {:.0f}% of the weights are in rows that {}'s blocks do not divide,\n"
@@ -40,7 +56,11 @@ void print_file(const QuantizedFile& file, bool dry_run) {
   fmt::print("  method     {}", file.method);
   if (file.calibration_tokens > 0)
     fmt::print(", calibrated on {} tokens", format_count(file.calibration_tokens));
+  if (file.tuning && file.tuning->after < file.tuning->before) fmt::print(", and tuned");
   fmt::print("\n");
+  print_transforms(file.transforms);
+  if (!file.recipe_path.empty())
+    fmt::print("  recipe     {}\n", printable(file.recipe_path.string()));
   if (!file.verdict) return;
   const Divergence& divergence = file.verdict->divergence;
   fmt::print("  KL         {:.4f} ± {:.4f} from the original, on {} unseen tokens\n",

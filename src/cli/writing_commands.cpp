@@ -18,6 +18,10 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
                     {"method", file.method},
                     {"calibration_tokens", file.calibration_tokens},
                     {"seconds", result.seconds}};
+  document["transforms"] = file.transforms;
+  if (!file.recipe_path.empty()) document["recipe"] = file.recipe_path.string();
+  if (file.tuning)
+    document["tuning"] = {{"kl_before", file.tuning->before}, {"kl_after", file.tuning->after}};
   if (file.verdict) {
     document.update(describe(file.verdict->divergence));
     document["checked_tokens"] = file.verdict->tokens;
@@ -49,6 +53,7 @@ int quantize_command(const QuantizeOptions& options, std::optional<double> most_
       fail("--to {} needs -o: a name that ends in .gguf, or a folder", format->name);
     if (options.dry_run) fail("--dry-run is for GGUF outputs");
     if (!options.mix.tensor_types.empty()) fail("--tensor-type is for GGUF outputs");
+    if (options.fold || options.rotate) fail("--fold and --rotate are for GGUF outputs");
     return convert_command(
         {options.model, options.output, options.targets[0], options.split_size, options.replace},
         style);

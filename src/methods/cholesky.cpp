@@ -1,11 +1,12 @@
 #include "methods/cholesky.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/parallel.h"
 #include "kernels/dense.h"
+#include "kernels/rows.h"
 #include "simd/isa.h"
 
 namespace bitmill {
@@ -71,5 +72,36 @@ bool factor_rows(MatrixView rows) {
 }  // namespace
 
 bool factor_cholesky(Matrix& matrix) { return factor_rows(matrix.view()); }
+
+void solve_cholesky(ConstMatrixView r, MatrixView right) {
+  const DenseKernels& dense = dispatch<DenseKernels>();
+  const RowKernels& rows = dispatch<RowKernels>();
+  parallel_ranges(right.cols, kLeaf, [&](Index first_col, Index cols) {
+    thread_local Matrix storage;
+    storage.reshape(right.rows, cols);
+    const MatrixView x = storage.view();
+    for (Index row = 0; row < x.rows; ++row) std::copy_n(right[row] + first_col, cols, x[row]);
+    for (Index first = 0; first < x.rows; first += kLeaf) {
+      const Index count = std::min(kLeaf, x.rows - first);
+      const ConstMatrixView columns = r.col_range(first, count);
+      dense.multiply(x.row_range(first, count), Update::kSubtract, Strided::transpose_of(columns),
+                     x.row_range(0, first));
+      substitute(columns.row_range(first, count), x.row_range(first, count),
+                 [&](Index row) { return r[first + row][first + row]; });
+    }
+    for (Index end = x.rows; end > 0; end -= kLeaf) {
+      const Index first = std::max<Index>(0, end - kLeaf);
+      dense.multiply(x.row_range(first, end - first), Update::kSubtract,
+                     Strided::of(r.row_range(first, end - first).col_range(end, x.rows - end)),
+                     x.row_range(end, x.rows - end));
+      for (Index row = end - 1; row >= first; --row) {
+        dense.multiply(x.row_range(row, 1), Update::kSubtract, {r[row] + row + 1, 0, 1},
+                       x.row_range(row + 1, end - row - 1));
+        rows.scale(x.row(row), x[row], 1 / r[row][row]);
+        std::copy_n(x[row], cols, right[row] + first_col);
+      }
+    }
+  });
+}
 
 }  // namespace bitmill

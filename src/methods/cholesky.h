@@ -9,4 +9,7 @@ namespace bitmill {
 // lies below the diagonal is not used, and is left undefined.
 bool factor_cholesky(Matrix& matrix);
 
+// Replaces `right` with the X for which R' R X equals it.
+void solve_cholesky(ConstMatrixView r, MatrixView right);
+
 }  // namespace bitmill

@@ -2,138 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
-#include <numeric>
 
 #include "base/parallel.h"
 #include "kernels/dense.h"
-#include "methods/cholesky.h"
 #include "simd/isa.h"
 
 namespace bitmill {
 namespace {
 
-std::vector<float> diagonal_of(const Matrix& matrix) {
-  std::vector<float> diagonal(matrix.rows());
-  active_device().copy(ConstMatrixView(matrix[0], matrix.rows(), 1, matrix.view().stride + 1),
-                       MatrixView(diagonal.data(), matrix.rows(), 1));
-  return diagonal;
-}
-
-bool is_finite(std::span<const float> values) {
-  return find_beyond(values, std::numeric_limits<float>::max()) < 0;
-}
-
-std::vector<float> damped_diagonal(std::vector<float> diagonal, Damping damping,
-                                   std::span<const float> importance) {
-  std::vector<float> sorted = diagonal;
-  std::sort(sorted.begin(), sorted.end());
-  const auto mean = static_cast<float>(std::accumulate(sorted.begin(), sorted.end(), 0.0) /
-                                       static_cast<double>(sorted.size()));
-  // The last term serves a Hessian of which most is zero.
-  const float floor =
-      damping.of_mean * mean + damping.of_median * sorted[sorted.size() / 2] + 1e-7F * mean;
-  const double other_mean = std::accumulate(importance.begin(), importance.end(), 0.0) /
-                            static_cast<double>(sorted.size());
-  for (std::size_t i = 0; i < diagonal.size(); ++i) {
-    const float itself =
-        other_mean > 0 ? static_cast<float>(importance[i] / other_mean) * mean : diagonal[i];
-    diagonal[i] += damping.of_itself * itself + floor;
-  }
-  return diagonal;
-}
-
 // Feedback pushes targets outward, and scales that least squares has shrunk would clip them.
 // Measured: 2% to 6% less KL. Without feedback it does harm.
 constexpr float kRestoredGain = 1;
-
-using Factor = ErrorFeedback::Factor;
-
-// Tiles, from the least important up.
-std::vector<Index> order_columns(const std::vector<float>& diagonal, Index tile) {
-  std::vector<std::pair<float, Index>> tiles;
-  for (Index first = 0; first < std::ssize(diagonal); first += tile) {
-    tiles.emplace_back(std::accumulate(&diagonal[first], &diagonal[first] + tile, 0.0F), first);
-  }
-  std::sort(tiles.begin(), tiles.end());
-  std::vector<Index> order;
-  for (const auto& [importance, first] : tiles) {
-    for (Index i = 0; i < tile; ++i) order.push_back(first + i);
-  }
-  return order;
-}
-
-// Copies the Hessian's upper triangle, with a new diagonal, in a new order.
-void reorder(const Matrix& hessian, const std::vector<float>& diagonal,
-             const std::vector<Index>& order, Matrix& result) {
-  const Index size = hessian.rows();
-  result.reshape(size, size);
-  std::vector<Index> place_of(size);
-  for (Index place = 0; place < size; ++place) place_of[order[place]] = place;
-  // Whole rows are assembled a few at a time, so that the triangle's columns are read in lines.
-  constexpr Index kRowsAtOnce = 16;
-  parallel_ranges(size, kRowsAtOnce, [&](Index first, Index count) {
-    thread_local Matrix whole;
-    whole.reshape(kRowsAtOnce, size);
-    for (Index col = 0; col < first + count; ++col) {
-      for (Index i = 0; i < count; ++i) whole[i][col] = hessian[col][first + i];
-    }
-    for (Index row = first; row < first + count; ++row) {
-      float* source = whole[row - first];
-      std::copy(hessian[row] + row, hessian[row] + size, source + row);
-      source[row] = diagonal[row];
-      float* target = result[place_of[row]];
-      for (Index place = place_of[row]; place < size; ++place) target[place] = source[order[place]];
-    }
-  });
-}
-
-// Multiplies the rows of one tile, right of its diagonal block, by the inverse of that block.
-void normalize_tile(Factor& factor, Index first, Index tile) {
-  Matrix& r = factor.feedback;
-  const Index end = first + tile;
-  for (Index place = end - 1; place >= first; --place) {
-    float& weight = factor.weights[factor.order[place]];
-    for (Index above = first; above <= place; ++above) weight += r[above][place] * r[above][place];
-    float* row = r[place];
-    for (Index below = place + 1; below < end; ++below) {
-      const float share = row[below];
-      const float* finished = r[below];
-      for (Index later = end; later < r.cols(); ++later) row[later] -= share * finished[later];
-    }
-    const float inverse = 1 / row[place];
-    for (Index later = end; later < r.cols(); ++later) row[later] *= inverse;
-  }
-}
-
-bool prepare(const Matrix& hessian, const std::vector<float>& diagonal, Index tile,
-             Factor& factor) {
-  factor.order = order_columns(diagonal, tile);
-  factor.weights.assign(hessian.rows(), 0);
-  if (Accelerator* accelerator = active_device().accelerator()) {
-    factor.feedback = Matrix(hessian.rows(), hessian.rows(), *accelerator);
-    if (!accelerator->factor(hessian.view(), diagonal, factor.order, factor.feedback.view()))
-      return false;
-    const std::vector<float> pivots = diagonal_of(factor.feedback);
-    if (!is_finite(pivots)) return false;
-    if (tile == 1) {
-      for (Index place = 0; place < hessian.rows(); ++place) {
-        factor.weights[factor.order[place]] = pivots[place] * pivots[place];
-      }
-      factor.accelerator = accelerator;
-      return true;
-    }
-    // Codebooks are searched on the processor.
-    factor.feedback = accelerator->to_host(std::move(factor.feedback));
-  } else {
-    reorder(hessian, diagonal, factor.order, factor.feedback);
-    if (!factor_cholesky(factor.feedback)) return false;
-  }
-  parallel_ranges(hessian.rows(), tile,
-                  [&](Index first, Index) { normalize_tile(factor, first, tile); });
-  return true;
-}
 
 // Fills `slab` too.
 void fit_scales(const Grid& grid, const Factor& factor, ConstMatrixView rows, MatrixView slab,
@@ -201,21 +80,14 @@ class Sweep {
 
 }  // namespace
 
-std::unique_ptr<ErrorFeedback> ErrorFeedback::make(const Matrix& hessian, Damping damping,
+std::unique_ptr<ErrorFeedback> ErrorFeedback::make(ConstMatrixView hessian, Damping damping,
                                                    std::span<const float> importance,
                                                    const std::set<Index>& tiles) {
-  const std::vector<float> diagonal = diagonal_of(hessian);
-  if (!is_finite(diagonal)) return nullptr;
   std::unique_ptr<ErrorFeedback> method(new ErrorFeedback);
   for (const Index tile : tiles) {
-    constexpr std::array kMoreDamping{0.0F, 0.1F, 1.0F};
-    const auto works = [&](float more) {
-      Damping raised = damping;
-      raised.of_itself += more;
-      return prepare(hessian, damped_diagonal(diagonal, raised, importance), tile,
-                     method->factors_[tile]);
-    };
-    if (std::none_of(kMoreDamping.begin(), kMoreDamping.end(), works)) return nullptr;
+    std::optional<Factor> factor = make_factor(hessian, damping, {tile}, importance);
+    if (!factor) return nullptr;
+    method->factors_[tile] = std::move(*factor);
   }
   return method;
 }

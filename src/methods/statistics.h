@@ -6,13 +6,18 @@
 
 namespace bitmill {
 
+// Makes `result` the rows of `values`, each multiplied by the square root of its weight, on the
+// host.
+ConstMatrixView weigh_rows(ConstMatrixView values, std::span<const float> weights, Matrix& result);
+
 // What calibration learns about one input of a layer. It is a sum over tokens, in the order given,
 // kept on the active device.
 class InputStatistics {
  public:
   enum class Detail { kSquares, kProducts };
 
-  InputStatistics(Index cols, Detail detail);
+  // Tokens count by their `weights`, if there are any, which must outlive this.
+  InputStatistics(Index cols, Detail detail, std::span<const float> weights = {});
 
   // `input` has a row for each token.
   void add(ConstMatrixView input);
@@ -20,13 +25,16 @@ class InputStatistics {
   // The mean square of each column.
   std::vector<float> importance() const;
   // The sum of x' x over tokens, in the upper triangle. Only with Detail::kProducts.
-  const Matrix& products() const { return products_; }
+  ConstMatrixView products() const { return products_.view(); }
   bool has_products() const { return products_.rows() > 0; }
 
  private:
   Device* device_ = &active_device();
   Buffer<double> squares_;
   Matrix products_{*device_};
+  std::span<const float> weights_;
+  Matrix weighed_;
+  Matrix placed_{*device_};
   Index tokens_ = 0;
 };
 

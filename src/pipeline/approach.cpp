@@ -1,7 +1,10 @@
 #include "pipeline/approach.h"
 
 #include "base/error.h"
+#include "model/backward.h"
 #include "model/overrides.h"
+#include "model/rotation_keys.h"
+#include "pipeline/tuning.h"
 
 namespace bitmill {
 namespace {
@@ -12,10 +15,11 @@ void refuse(const QuantizeOptions& options, const std::string& reason) {
   notice("Without --dry-run this would be refused. " + reason);
 }
 
-std::string cannot_run(const Checkpoint& source) {
-  return fmt::format(
-      "{}: bitmill cannot run this model (architecture '{}'), so it cannot calibrate",
-      source.origin, source.metadata.text("general.architecture").value_or(""));
+std::string cannot_calibrate(const Checkpoint& source) {
+  return fmt::format("{}: bitmill cannot {} this model (architecture '{}'), so it cannot calibrate",
+                     source.origin,
+                     can_run(source) ? "gather statistics for the experts of" : "run",
+                     source.metadata.text("general.architecture").value_or(""));
 }
 
 // Whether this tensor would be noise without importance, and there is a way to get it some.
@@ -27,7 +31,7 @@ bool needs_importance(const Checkpoint& source, const Plan& plan, const TensorIn
   // A table that is only looked up has no input, and llama-imatrix does not record a head's.
   const bool is_table = tensor.name.ends_with("token_embd.weight");
   if (!is_table && tensor.name != "output.weight") return true;
-  return can_run(source) && head_tensor(source).name == tensor.name;
+  return can_calibrate(source) && head_tensor(source).name == tensor.name;
 }
 
 std::set<std::string> tensors_lacking_importance(const Checkpoint& source, const Plan& plan,
@@ -52,15 +56,15 @@ void supply_importance(Job& job, const Checkpoint& source, const QuantizeOptions
   if (options.method == Method::kRtn) {
     return notice(need + ", and --method rtn gives none: expect a poor model.");
   }
-  if (!can_run(source)) {
+  if (!can_calibrate(source)) {
     return refuse(options,
                   fmt::format("{}, and {}; give an --imatrix from llama-imatrix that has it",
-                              cannot_run(source), need));
+                              cannot_calibrate(source), need));
   }
   notice(need + ", so bitmill calibrates.");
   job.approach = {Effort::kFast, Method::kImatrix, true};
   if (given.empty()) {
-    job.plan = make_plan(source, *job.plan.preset, options.mix, true);
+    job.plan = plan_target(source, job.target, true);
   } else {
     job.gaps = std::move(lacking);
   }
@@ -107,6 +111,19 @@ void record_importance(Job& job, const Checkpoint& source, const QuantizeOptions
   }
 }
 
+void finish_metadata(Job& job, const Checkpoint& model, const QuantizeOptions& options,
+                     const GivenImportance& given) {
+  record_importance(job, model, options, given);
+  // Again, because the user has the last word on the keys that have just been set. Those that the
+  // model has of the user's are as they should be, or as a transform needs them.
+  const Metadata overrides = parse_overrides(options.model.overrides);
+  Metadata pending;
+  for (const auto& [key, value] : overrides.entries()) {
+    if (key.starts_with("general.") || key.starts_with(kImatrixKeys)) pending.set(key, value);
+  }
+  apply_overrides(pending, job.plan.metadata);
+}
+
 }  // namespace
 
 Approach choose_approach(const QuantizeOptions& options) {
@@ -125,9 +142,25 @@ Approach choose_approach(const QuantizeOptions& options) {
   }
   if (has_imatrix && method == Method::kRtn) fail("--method rtn has no use for --imatrix");
   if (has_text && options.method == Method::kRtn) fail("--method rtn has no use for --calibration");
+  if (has_imatrix && (options.fold || options.rotate)) {
+    fail("--imatrix describes the weights as they are, so it cannot serve --fold or --rotate");
+  }
+  if (options.fold && effort == Effort::kNone) {
+    fail("--fold has to measure what each transform is worth, which --effort none rules out");
+  }
   // Importance settles on far less text than a Hessian does.
   const bool brief = method == Method::kImatrix && !options.effort;
   return {brief ? Effort::kFast : effort, method, calibrates};
+}
+
+Index Approach::tuning_tokens(Index tokens) const {
+  const Index share = effort == Effort::kBest ? tokens / 4 : 0;
+  return refines() && share >= kFewestTuningTokens ? share : 0;
+}
+
+bool Job::chooses_types() const {
+  return approach.refines() && !target.mix.stock && !plan.open.empty() &&
+         !choosable_formats(target).empty();
 }
 
 std::string Job::method_name() const {
@@ -136,26 +169,37 @@ std::string Job::method_name() const {
   return approach.feeds_back() ? "error feedback" : "importance-weighted rounding";
 }
 
-Job make_job(const Checkpoint& source, const Preset& preset, const QuantizeOptions& options,
+Job make_job(const Checkpoint& source, const Target& target, const QuantizeOptions& options,
              const Approach& asked, const GivenImportance& given) {
   const bool has_importance = asked.calibrates || !given.empty();
-  Job job{make_plan(source, preset, options.mix, has_importance), asked, false};
+  Job job{target, plan_target(source, target, has_importance), asked, false};
+  job.approach.differentiates = can_backpropagate(source);
   if (!has_importance) job.approach.method = Method::kRtn;
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     job.rounds = job.rounds || is_rounded(source.tensors[i], job.plan.tensors[i]);
   }
   review_plan(source, job.plan, options);
+  if (options.rotate) check_may_rotate(source);
+  if (options.fold && (!can_backpropagate(source) || rotates_at_run_time(source))) {
+    fail("{}: --fold does not know how to transform this kind of model", source.origin);
+  }
   if (!job.rounds) {
     job.approach = {asked.effort, Method::kRtn, false};
   } else if (!asked.calibrates) {
     supply_importance(job, source, options, given);
-  } else if (!can_run(source)) {
-    fail("{}; use --effort none, or --effort fast with --imatrix FILE", cannot_run(source));
+  } else if (!can_calibrate(source)) {
+    fail("{}; use --effort none, or --effort fast with --imatrix FILE", cannot_calibrate(source));
   }
-  record_importance(job, source, options, given);
-  // Again, because the user has the last word on the keys that have just been set.
-  apply_overrides(parse_overrides(options.model.overrides), job.plan.metadata);
+  finish_metadata(job, source, options, given);
   return job;
+}
+
+Plan replan(const Job& job, const Checkpoint& model, const QuantizeOptions& options,
+            const GivenImportance& given) {
+  Job moved = job;
+  moved.plan = plan_target(model, job.target, job.approach.method != Method::kRtn);
+  finish_metadata(moved, model, options, given);
+  return std::move(moved.plan);
 }
 
 }  // namespace bitmill

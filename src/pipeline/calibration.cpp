@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numbers>
 
 #include "base/error.h"
 #include "pipeline/continuations.h"
@@ -12,8 +14,8 @@ namespace {
 
 // Importance is a number for each column, and settles early. A Hessian is a number for each pair.
 Index usual_tokens(Effort effort) {
-  if (effort == Effort::kBest) return 131072;
-  return effort == Effort::kDefault ? 98304 : 16384;
+  if (effort == Effort::kBest) return 65536;
+  return effort == Effort::kDefault ? 32768 : 16384;
 }
 
 struct Site {
@@ -47,6 +49,23 @@ std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpu
   return std::move(supply.texts);
 }
 
+std::vector<Text> mingled(std::vector<Text> texts) {
+  std::map<double, Text> placed;
+  for (Text& text : texts) {
+    placed[std::fmod(static_cast<double>(placed.size()) * std::numbers::phi, 1.0)] =
+        std::move(text);
+  }
+  texts.clear();
+  for (auto& [place, text] : placed) texts.push_back(std::move(text));
+  return texts;
+}
+
+void check_finite(const Checkpoint& model, std::string_view matrix, std::span<const float> learnt) {
+  if (find_beyond(learnt, std::numeric_limits<float>::max()) >= 0) {
+    fail("{}: the model is broken: the input of {} is not finite", model.origin, matrix);
+  }
+}
+
 Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
                  InputStatistics::Detail detail, std::string task, const UseStatistics& use) {
   Forward forward(model);
@@ -68,10 +87,7 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
   forward.set_observer(observe);
   const auto hand_over = [&] {
     for (const Site& site : sites) {
-      if (find_beyond(site.statistics.importance(), std::numeric_limits<float>::max()) >= 0) {
-        fail("{}: the model is broken: the input of {} is not finite", model.origin,
-             site.readers[0]);
-      }
+      check_finite(model, site.readers[0], site.statistics.importance());
       use(site.readers, site.statistics);
     }
     sites.clear();

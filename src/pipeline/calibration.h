@@ -31,6 +31,12 @@ CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corp
 std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
                                     const CalibrationOptions& options, Effort effort);
 
+// Puts the texts in an order of which any stretch is a fair sample.
+std::vector<Text> mingled(std::vector<Text> texts);
+
+// Fails, blaming the model, unless what was learnt about a matrix's input is finite.
+void check_finite(const Checkpoint& model, std::string_view matrix, std::span<const float> learnt);
+
 // Is given the names of the tensors that read one input, and what was learnt about that input.
 using UseStatistics = std::function<void(std::span<const std::string>, const InputStatistics&)>;
 

@@ -69,6 +69,13 @@ Index count_tiles(std::span<const Job> jobs) {
   return std::ssize(tiles);
 }
 
+// Weighted by length, as the tokens are.
+double mean_length(std::span<const Text> texts) {
+  double squares = 0;
+  for (const Text& text : texts) squares += std::pow(real(std::ssize(text)), 2);
+  return squares / real(token_count(texts));
+}
+
 // The costs of the stages that run the model.
 class Passes {
  public:
@@ -100,9 +107,7 @@ class Passes {
                   draft.weights * rates_.seconds_per_weight(*find_format("Q8_0"), 0, false),
               draft.layer_bytes / real(config_.layers) + scratch_bytes()};
     if (factors > 0) {
-      // What attention and the feed-forward block read, and what each gives its last matrix.
-      const std::array inputs{config_.width, config_.heads * config_.head_size, config_.width,
-                              config_.ffn_width};
+      const std::array inputs = input_widths();
       for (const Index cols : inputs) {
         const double pairs = real(cols * cols);
         cost.seconds += real(config_.layers) * pairs *
@@ -113,6 +118,35 @@ class Passes {
       cost.bytes += kFloatBytes * real(factors) * std::pow(real(std::ranges::max(inputs)), 2);
     }
     cost.bytes = std::max(cost.bytes, table_bytes()) + kFloatBytes * tokens * real(config_.width);
+    return cost;
+  }
+
+  // Forward and back. `length` is the texts' mean.
+  Cost gradients(double tokens, double length) {
+    const Matrices draft = matrices(stored_, load_draft, kBatchTokens);
+    const double width = real(config_.width);
+    const double products = 2 * draft.weights + 3 * real(config_.layers) * width * width;
+    return {tokens * (2 * draft.layer_seconds + draft.head_seconds + 5 * attention_seconds(length) +
+                      products / rates_.hessian_operations()),
+            draft.head_bytes + table_bytes() + 3 * draft.layer_bytes / real(config_.layers) +
+                10 * scratch_bytes() + kFloatBytes * (3 * tokens + 6 * width) * width};
+  }
+
+  // For one file. Each half of a layer runs three times, and each Hessian is factored twice.
+  Cost fitting(double tokens, double length) {
+    const Matrices draft = matrices(stored_, load_draft, kBatchTokens);
+    const double width = real(config_.width);
+    Cost cost{3 * tokens * (draft.layer_seconds + attention_seconds(length))};
+    for (const Index count : input_widths()) {
+      const double cols = real(count);
+      const double pairs = std::pow(cols + width, 2);
+      cost.seconds += real(config_.layers) *
+                      (tokens * pairs / rates_.hessian_operations() +
+                       cols * cols * (2 * cols / 3 + 2 * width) / rates_.float_operations());
+      cost.bytes = std::max(cost.bytes, kFloatBytes * (pairs + cols * cols + 4 * cols * width));
+    }
+    cost.bytes += draft.layer_bytes / real(config_.layers) + 3 * scratch_bytes() +
+                  2 * kFloatBytes * tokens * width;
     return cost;
   }
 
@@ -161,17 +195,15 @@ class Passes {
     return all;
   }
 
-  // Weighted by length, as the tokens are.
-  static double mean_length(std::span<const Text> texts) {
-    double squares = 0;
-    for (const Text& text : texts) squares += std::pow(real(std::ssize(text)), 2);
-    return squares / real(token_count(texts));
-  }
-
   // For one token, which sees the keys and the values of half its text.
   double attention_seconds(double length) const {
     return 2 * length * real(config_.layers * config_.heads * config_.head_size) /
            rates_.float_operations();
+  }
+
+  // What attention and the feed-forward block read, and what each gives its last matrix.
+  std::array<Index, 4> input_widths() const {
+    return {config_.width, config_.heads * config_.head_size, config_.width, config_.ffn_width};
   }
 
   double table_bytes() const { return real(source_.at("token_embd.weight").bytes()); }
@@ -187,6 +219,22 @@ class Passes {
   std::vector<TensorInfo> stored_;
 };
 
+// The survey, and then each file's fitting and tuning.
+Cost refining_cost(Passes& passes, const Workload& work, double length) {
+  const Index all = token_count(work.calibration_texts) + work.generated_tokens;
+  Cost cost;
+  for (const Job& job : work.jobs) {
+    if (!job.approach.refines()) continue;
+    const double tuned = real(job.approach.tuning_tokens(all));
+    if (cost.seconds == 0) cost = passes.gradients(real(all) - tuned, length);
+    const Cost fitting = passes.fitting(real(all) - tuned, length);
+    // Tuning also runs the original, and prepares the weights again for each short step.
+    cost.seconds += fitting.seconds + 1.7 * passes.gradients(tuned, length).seconds;
+    cost.bytes = std::max(cost.bytes, fitting.bytes);
+  }
+  return cost;
+}
+
 }  // namespace
 
 Forecast forecast(const Checkpoint& source, const Workload& work) {
@@ -195,7 +243,8 @@ Forecast forecast(const Checkpoint& source, const Workload& work) {
   const DeviceScope scope(cpu_device());
   // The program, the metadata and the tokenizer, which the real run holds too.
   const double held = kFixedBytes;
-  const bool runs = !work.calibration_texts.empty() || !work.check_texts.empty();
+  const bool runs =
+      !work.calibration_texts.empty() || !work.check_texts.empty() || work.trial_tokens > 0;
   Rates rates(runs ? read_config(source).width : 0);
   const Cost rounding = rounding_cost(source, work.jobs, rates);
   Cost generation;
@@ -204,10 +253,16 @@ Forecast forecast(const Checkpoint& source, const Workload& work) {
   if (runs) {
     Passes passes(source, rates);
     if (work.generated_tokens > 0) generation = passes.generation(work.generated_tokens);
-    if (!work.calibration_texts.empty()) {
+    const double length =
+        work.calibration_texts.empty() ? real(kBatchTokens) : mean_length(work.calibration_texts);
+    if (std::ranges::any_of(work.jobs, [](const Job& job) { return job.approach.refines(); })) {
+      calibration = refining_cost(passes, work, length);
+    } else if (!work.calibration_texts.empty()) {
       calibration =
           passes.calibration(work.calibration_texts, work.generated_tokens, count_tiles(work.jobs));
     }
+    if (work.trial_tokens > 0)
+      calibration.seconds += passes.gradients(real(work.trial_tokens), length).seconds;
     if (!work.check_texts.empty()) check = passes.check(work.check_texts, work.jobs);
   }
   return {generation.seconds, calibration.seconds, rounding.seconds, check.seconds,

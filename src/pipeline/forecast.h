@@ -12,6 +12,7 @@ struct Workload {
   std::span<const Job> jobs;
   std::vector<Text> calibration_texts{};
   Index generated_tokens = 0;  // Which the model writes, and is then calibrated on as well.
+  Index trial_tokens = 0;      // In all the trials of --fold.
   std::vector<Text> check_texts{};
 };
 

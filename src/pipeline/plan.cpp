@@ -41,18 +41,21 @@ class Departures {
     for (const std::string& text : mix.tensor_types) rules_.push_back(parse_type_rule(text));
   }
 
-  const Format& format_of(const TensorInfo& tensor, const Format& stock) {
+  // Null where the preset's type stands.
+  const Format* format_of(const TensorInfo& tensor) {
     const Format* by_rule = apply_rules(tensor.name);
     const bool is_output = tensor.name == "output.weight";
     const bool is_embedding = tensor.name == "token_embd.weight";
     // A second table of embeddings follows the first, unless a rule names it.
     const bool follows_embedding = tensor.name == "per_layer_token_embd.weight" && !by_rule;
-    if (is_output && mix_.leave_output) return *tensor.format;
-    if ((is_embedding || follows_embedding) && mix_.embedding_type) return *mix_.embedding_type;
-    if (is_output && mix_.output_type) return *mix_.output_type;
-    if (by_rule) return *by_rule;
-    if (mix_.pure) return base_;
-    return is_embedding && tied_ && mix_.output_type ? *mix_.output_type : stock;
+    if (is_output && mix_.leave_output) return tensor.format;
+    if ((is_embedding || follows_embedding) && mix_.embedding_type) return mix_.embedding_type;
+    if (is_output && mix_.output_type) return mix_.output_type;
+    if (by_rule) return by_rule;
+    if (mix_.pure) return &base_;
+    if (is_embedding && tied_ && mix_.output_type) return mix_.output_type;
+    const auto listed = mix_.recipe.find(tensor.name);
+    return listed == mix_.recipe.end() ? nullptr : listed->second;
   }
 
   std::vector<std::string> unmatched_rules() const {
@@ -122,7 +125,9 @@ Plan make_plan(const Checkpoint& source, const Preset& preset, const MixOptions&
     TensorInfo& tensor = plan.tensors[i];
     weights += tensor.elements();
     if (stock[i] == nullptr) continue;
-    tensor.format = &fitting_format(departures.format_of(tensor, *stock[i]), tensor.cols());
+    const Format* departure = departures.format_of(tensor);
+    tensor.format = &fitting_format(departure != nullptr ? *departure : *stock[i], tensor.cols());
+    if (departure == nullptr && !tensor.format->is_float()) plan.open.push_back(i);
     if (!base.fits(tensor.cols())) narrow += tensor.elements();
   }
   if (narrow > 0) plan.narrow_share = static_cast<double>(narrow) / static_cast<double>(weights);

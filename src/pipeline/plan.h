@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,9 @@ struct MixOptions {
   // Each PATTERN=TYPE, the pattern a regular expression that is sought in each tensor's name. The
   // first that matches counts.
   std::vector<std::string> tensor_types{};
-  bool pure = false;  // Every tensor gets the preset's base type.
+  bool pure = false;                              // Every tensor gets the preset's base type.
+  std::map<std::string, const Format*> recipe{};  // By tensor.
+  bool stock = false;  // The other tensors have llama.cpp's types, even where ours could be chosen.
 };
 
 // Everything about an output file but its values. Tensors are in the source's order.
@@ -29,6 +32,7 @@ struct Plan {
   // smaller blocks or none in its place.
   double narrow_share = 0;
   std::vector<std::string> unmatched_rules{};  // Of MixOptions::tensor_types.
+  std::vector<std::size_t> open{};  // The tensors whose types nothing but the preset has settled.
 };
 
 // A preset, or COPY, which keeps every tensor as it is. In any letter case.

@@ -5,7 +5,11 @@
 
 #include "containers/gguf.h"
 #include "containers/paths.h"
+#include "model/export.h"
+#include "model/transforms.h"
 #include "pipeline/convert.h"
+#include "pipeline/design.h"
+#include "pipeline/fitting.h"
 #include "pipeline/prune.h"
 #include "pipeline/write_tensors.h"
 
@@ -32,12 +36,14 @@ std::vector<Index> parts_to_keep(const Checkpoint& source, const QuantizeOptions
 QuantizedFile summarize(const Job& job, const fs::path& path) {
   QuantizedFile file;
   for (const TensorInfo& tensor : job.plan.tensors) file.add(tensor);
-  file.target = job.plan.preset->name;
+  file.target = job.target.name;
   file.path = path;
   file.bytes = gguf_size(job.plan.metadata, job.plan.tensors);
   file.tensors = job.plan.tensors;
   file.narrow_share = job.plan.narrow_share;
   file.method = job.method_name();
+  file.types_are_chosen = job.chooses_types();
+  file.transforms = transforms_of(job.plan.metadata);
   return file;
 }
 
@@ -47,23 +53,29 @@ class Run {
   // All that can be refused without the model is refused before it is downloaded.
   explicit Run(const QuantizeOptions& options)
       : options_(options), asked_(choose_approach(options)), given_(options) {
-    const std::vector<const Preset*> presets = find_targets(options.targets);
+    if (!options.recipe.empty()) recipe_ = read_recipe(options.recipe);
+    std::vector<Target> targets = find_targets(options, recipe_);
     check_mix(options.mix);
     for (const fs::path& file : options.calibration.files) {
       if (!is_present(file)) fail("{}: no such file", file.string());
     }
-    for (const Preset* preset : presets) claim(output_path(options, preset->name));
+    for (const Target& target : targets) claim(output_path(options, target.name));
 
     source_ = open_checkpoint(options.model);
     prune_layers(source_, options.pruned_layers);
     given_.check_against(source_);
     for (const Tensor& tensor : source_.tensors) result_.source.add(tensor);
-    for (std::size_t i = 0; i < presets.size(); ++i) {
-      jobs_.push_back(make_job(source_, *presets[i], options, asked_, given_));
+    for (Target& target : targets) target.weights = result_.source.weights;
+    reshapings_ = possible_reshapings(source_, targets, recipe_, options);
+    const Checkpoint shaped = reshapings_[0].of(source_);
+    with_context(options.recipe.string(), [&] { check_recipe(recipe_, shaped); });
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      jobs_.push_back(make_job(shaped, targets[i], options, asked_, given_));
       result_.files.push_back(summarize(jobs_[i], paths_[i]));
       if (jobs_[i].approach.calibrates) calibration_ = jobs_[i].approach;
     }
-    if (!options.calibration.files.empty() && !asked_.calibrates && !calibration_) {
+    if (!options.calibration.files.empty() && !asked_.calibrates && !calibration_ &&
+        !options.fold) {
       fail("--calibration would go unused, because {}",
            options.imatrix.empty() ? "these types are not calibrated at --effort none"
                                    : "--imatrix already gives the importance");
@@ -72,7 +84,8 @@ class Run {
     if (options.check && !checks_) {
       notice("The result is not checked: bitmill cannot run this architecture.");
     }
-    if (calibration_ || checks_) corpus_.emplace(source_, options.calibration.context);
+    if (calibration_ || checks_ || options.fold)
+      corpus_.emplace(source_, options.calibration.context);
   }
 
   QuantizeResult foresee() {
@@ -84,12 +97,26 @@ class Run {
       work.generated_tokens = supply.continuations;
       note_calibration_tokens(token_count(supply.texts) + supply.continuations);
     }
+    if (options_.fold) work.trial_tokens = (3 + std::ssize(reshapings_)) * kTrialTokens;
+    if (options_.rotate) {
+      for (QuantizedFile& file : result_.files) file.transforms.emplace_back(kRunTimeRotation);
+    }
     if (checks_) work.check_texts = check_text().texts;
     result_.forecast = forecast(source_, work);
     return std::move(result_);
   }
 
   QuantizeResult carry_out() {
+    require_room();
+    if (calibration_ || options_.fold) {
+      texts_ = mingled(calibration_texts(source_, *corpus_, options_.calibration,
+                                         calibration_.value_or(asked_).effort));
+      if (calibration_) set_aside_for_tuning(calibration_->tuning_tokens(token_count(texts_)));
+    }
+    design_ = make_design(source_, jobs_, {options_, given_, texts_, reshapings_, scratch()});
+    for (std::size_t i = 0; i < jobs_.size(); ++i)
+      result_.files[i] = summarize(jobs_[i], paths_[i]);
+    note_calibration_tokens(token_count(texts_) + token_count(tuning_texts_));
     lay_out_files();
     write_files();
     if (checks_) check_files();
@@ -98,6 +125,9 @@ class Run {
       const bool sound = !file.verdict || file.verdict->fault.empty();
       file.bytes = writers_[i].bytes();
       file.path = sound ? outputs_[i].commit() : outputs_[i].reject();
+      if (!file.types_are_chosen) continue;
+      file.recipe = recipe_of(jobs_[i].plan);
+      if (sound) file.recipe_path = save_recipe(*file.recipe, paths_[i], options_.replace);
     }
     return std::move(result_);
   }
@@ -118,7 +148,30 @@ class Run {
     }
   }
 
+  fs::path scratch() const { return outputs_[0].scratch_path(); }
+
   // At once, so that a full disk stops the run early.
+  void require_room() const {
+    Index bytes = 0;
+    for (const QuantizedFile& file : result_.files) bytes += file.bytes;
+    require_free_space(outputs_[0].path().parent_path(), bytes);
+  }
+
+  // Tuning learns most from text that the rounding has not been fitted to.
+  void set_aside_for_tuning(Index tokens) {
+    for (; tokens > 0 && texts_.size() > 1; texts_.pop_back()) {
+      tokens -= std::ssize(tuning_texts_.emplace_back(std::move(texts_.back())));
+    }
+  }
+
+  Recipe recipe_of(const Plan& plan) const {
+    Recipe recipe{plan.preset, design_.reshaping};
+    for (const TensorInfo& tensor : plan.tensors) {
+      if (is_quantizable(tensor)) recipe.types[tensor.name] = tensor.format;
+    }
+    return recipe;
+  }
+
   void lay_out_files() {
     for (std::size_t i = 0; i < jobs_.size(); ++i) {
       const Plan& plan = jobs_[i].plan;
@@ -132,22 +185,35 @@ class Run {
     }
   }
 
+  // Files share one pass through the model, unless each is fitted to its own errors.
   void write_files() {
-    TargetFiles calibrated(source_);
-    TargetFiles uncalibrated(source_);
+    TargetFiles calibrated(design_.model);
+    TargetFiles uncalibrated(design_.model);
     std::set<std::string> gaps;
     for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      if (jobs_[i].approach.refines()) {
+        write_refined(i);
+        continue;
+      }
       (jobs_[i].approach.calibrates ? calibrated : uncalibrated).add(writers_[i]);
       gaps.insert(jobs_[i].gaps.begin(), jobs_[i].gaps.end());
     }
-    if (calibration_) {
-      const std::vector<Text> texts =
-          calibration_texts(source_, *corpus_, options_.calibration, calibration_->effort);
-      note_calibration_tokens(token_count(texts));
-      write_calibrated(source_, texts, *calibration_, gaps, given_, calibrated);
+    if (!calibrated.empty()) {
+      write_calibrated({design_.model, *calibration_, given_, design_.survey, calibrated}, texts_,
+                       gaps);
     }
-    write_the_rest(source_, given_, calibrated);
-    write_the_rest(source_, given_, uncalibrated);
+    write_the_rest(design_.model, given_, calibrated);
+    write_the_rest(design_.model, given_, uncalibrated);
+  }
+
+  void write_refined(std::size_t job) {
+    TargetFiles file(design_.model);
+    file.add(writers_[job]);
+    write_fitted({design_.model, jobs_[job].approach, given_, design_.survey, file}, texts_,
+                 writers_[job].path());
+    write_the_rest(design_.model, given_, file);
+    if (tuning_texts_.empty()) return;
+    result_.files[job].tuning = tune(design_.model, tuning_texts_, writers_[job], scratch());
   }
 
   void note_calibration_tokens(Index tokens) {
@@ -175,28 +241,23 @@ class Run {
   const QuantizeOptions& options_;
   Approach asked_;
   GivenImportance given_;
+  Recipe recipe_;
   Checkpoint source_;
+  std::vector<Reshaping> reshapings_;
   std::optional<Corpus> corpus_;
   std::optional<Approach> calibration_;  // That of the jobs that calibrate, which all agree.
   bool checks_ = false;
   std::vector<fs::path> paths_;
   std::deque<StagedOutput> outputs_;
   std::vector<Job> jobs_;
+  std::vector<Text> texts_;
+  std::vector<Text> tuning_texts_;
+  Design design_;
   std::deque<GgufWriter> writers_;
   QuantizeResult result_;
 };
 
 }  // namespace
-
-std::vector<const Preset*> find_targets(const std::vector<std::string>& names) {
-  std::vector<const Preset*> presets;
-  for (const std::string& name : names) {
-    const Preset* preset = &find_target(name);
-    if (std::ranges::find(presets, preset) == presets.end()) presets.push_back(preset);
-  }
-  if (presets.empty()) fail("no target is named");
-  return presets;
-}
 
 fs::path output_path(const QuantizeOptions& options, std::string_view target) {
   const fs::path& output = options.output;

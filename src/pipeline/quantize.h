@@ -9,6 +9,7 @@
 #include "pipeline/composition.h"
 #include "pipeline/forecast.h"
 #include "pipeline/quantize_options.h"
+#include "pipeline/tuning.h"
 
 namespace bitmill {
 
@@ -20,6 +21,11 @@ struct QuantizedFile : Composition {
   double narrow_share = 0;  // As in Plan.
   std::string method;
   Index calibration_tokens = 0;
+  bool types_are_chosen = false;  // By predicted KL; in a dry run, they are only going to be.
+  std::vector<std::string> transforms;
+  std::optional<Tuning> tuning;
+  std::optional<Recipe> recipe;  // If anything was chosen.
+  std::filesystem::path recipe_path;
   std::optional<Verdict> verdict;
 };
 
@@ -30,8 +36,6 @@ struct QuantizeResult {
   double seconds = 0;
 };
 
-// Each only once.
-std::vector<const Preset*> find_targets(const std::vector<std::string>& names);
 std::filesystem::path output_path(const QuantizeOptions& options, std::string_view target);
 
 // The targets share one calibration. One that needs none is not changed by it.

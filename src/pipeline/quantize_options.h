@@ -27,6 +27,10 @@ struct ImatrixFilter {
 struct QuantizeOptions {
   ModelLocation model;
   std::vector<std::string> targets{"Q4_K_M"};
+  // Any one of these three takes the place of the targets.
+  Index size = 0;  // Of the file, at most.
+  double bits_per_weight = 0;
+  std::filesystem::path recipe;
   // A folder if there are several targets. Empty for NAME-TARGET.gguf in the current one.
   std::filesystem::path output;
   // If not given, kFast where there is an imatrix and otherwise kDefault.
@@ -36,6 +40,8 @@ struct QuantizeOptions {
   std::filesystem::path imatrix;
   ImatrixFilter imatrix_filter;
   MixOptions mix;
+  bool fold = false;
+  bool rotate = false;
   bool allow_unmatched_rules = false;
   bool allow_requantizing = true;
   std::set<Index> pruned_layers;

@@ -98,7 +98,8 @@ double Rates::seconds_per_weight(const Format& format, Index cols, bool feeds_ba
     const ConstMatrixView slab = values_.view().row_range(0, kSlabRows).col_range(0, kRoundedCols);
     const auto grid = format.is_float() ? nullptr : make_grid(format);
     std::unique_ptr<Rounding> rounding;
-    if (feeds_back) rounding = ErrorFeedback::make(hessian_, kBroadDamping, {}, {grid->tile()});
+    if (feeds_back)
+      rounding = ErrorFeedback::make(hessian_.view(), kBroadDamping, {}, {grid->tile()});
     if (!rounding) rounding = std::make_unique<NearestRounding>();
     const auto round_slab = [&](Index) {
       thread_local Buffer<std::byte> buffer;

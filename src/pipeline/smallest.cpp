@@ -22,12 +22,12 @@ std::vector<Candidate> candidates_by_size(const QuantizeOptions& options) {
   if (!can_run(source))
     fail("{}: --max-kl needs an architecture that bitmill can run", source.origin);
   std::vector<Candidate> candidates;
-  for (const Preset* preset : find_targets(options.targets)) {
+  for (const Target& target : find_targets(options)) {
     Share size;
-    for (const TensorInfo& tensor : make_plan(source, *preset, options.mix, true).tensors) {
+    for (const TensorInfo& tensor : plan_target(source, target, true).tensors) {
       size.add(tensor);
     }
-    candidates.push_back({std::string(preset->name), size.bits_per_weight()});
+    candidates.push_back({target.name, size.bits_per_weight()});
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::bits);
   return candidates;
@@ -52,11 +52,6 @@ fs::path publish(const fs::path& folder, const fs::path& path, bool replace) {
 
 }  // namespace
 
-std::vector<std::string> targets_worth_searching() {
-  return {"IQ1_S", "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "IQ3_XXS", "IQ3_XS", "IQ3_S",
-          "IQ3_M", "Q3_K_M", "IQ4_XS",  "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M",  "Q6_K",   "Q8_0"};
-}
-
 QuantizeResult quantize_to_kl(const QuantizeOptions& options, double most_kl) {
   const Stopwatch clock;
   QuantizeOptions trial = options;
@@ -65,8 +60,8 @@ QuantizeResult quantize_to_kl(const QuantizeOptions& options, double most_kl) {
   const auto final_path = [single = trial](std::string_view target) {
     return output_path(single, target);
   };
-  for (const Preset* preset : find_targets(options.targets)) {
-    const fs::path path = final_path(preset->name);
+  for (const Target& target : find_targets(options)) {
+    const fs::path path = final_path(target.name);
     refuse_to_replace_source(options.model, path);
     refuse_to_replace_source({options.imatrix}, path);
     const StagedOutput claim(path, options.replace);
@@ -107,7 +102,10 @@ QuantizeResult quantize_to_kl(const QuantizeOptions& options, double most_kl) {
   if (!best)
     fail("{}: no target meets --max-kl {}: {}", options.model.model, most_kl, last_finding);
   QuantizedFile& file = best->files[0];
+  if (file.recipe) fs::remove(file.recipe_path);
   file.path = publish(file.path.parent_path(), final_path(file.target), options.replace);
+  if (file.recipe)
+    file.recipe_path = save_recipe(*file.recipe, final_path(file.target), options.replace);
   best->seconds = clock.seconds();
   return std::move(*best);
 }

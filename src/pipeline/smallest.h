@@ -1,14 +1,8 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "pipeline/quantize.h"
 
 namespace bitmill {
-
-// Every size of file, without the targets that a smaller one usually beats.
-std::vector<std::string> targets_worth_searching();
 
 // Quantizes to one target after another, and keeps only the smallest whose KL on the built-in text
 // is at most `most_kl`. It takes a larger file to be a better one, and so tries only a few.

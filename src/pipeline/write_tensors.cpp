@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cmath>
 #include <deque>
 
@@ -28,32 +27,40 @@ std::vector<float> guess_importance(const Checkpoint& source, const Tensor& tens
 
 }  // namespace
 
-void write_calibrated(const Checkpoint& source, std::span<const Text> texts,
-                      const Approach& approach, const std::set<std::string>& only,
-                      const GivenImportance& given, TargetFiles& files) {
+void CalibratedWriter::write(std::span<const Tensor> matrices, ConstMatrixView hessian,
+                             std::span<const float> importance) const {
+  const auto index_of = [&](const Tensor& matrix) -> std::size_t {
+    return &model.at(matrix.name) - model.tensors.data();
+  };
+  std::set<Index> tiles;
+  for (const Tensor& matrix : matrices) tiles.merge(files.tiles(index_of(matrix)));
+  std::unique_ptr<Rounding> rounding;
+  if (approach.feeds_back() && !tiles.empty()) {
+    const std::string& name = matrices[0].name;
+    const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
+    rounding = ErrorFeedback::make(hessian, damping, given.of(name), tiles);
+    if (!rounding) {
+      notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback", name));
+    }
+  }
+  if (!rounding) rounding = std::make_unique<NearestRounding>(importance);
+  for (const Tensor& matrix : matrices) {
+    files.write(index_of(matrix), matrix, *rounding, survey.row_feedback(matrix.name));
+  }
+}
+
+void write_calibrated(const CalibratedWriter& writer, std::span<const Text> texts,
+                      const std::set<std::string>& only) {
   const auto write = [&](std::span<const std::string> names, const InputStatistics& statistics) {
-    std::vector<std::size_t> tensors;
-    std::set<Index> tiles;
+    std::vector<Tensor> matrices;
     for (const std::string& name : names) {
-      if (!only.empty() && !only.contains(name)) continue;
-      tiles.merge(files.tiles(tensors.emplace_back(&source.at(name) - source.tensors.data())));
+      if (only.empty() || only.contains(name)) matrices.push_back(writer.model.at(name));
     }
-    std::unique_ptr<Rounding> rounding;
-    if (approach.feeds_back() && !tiles.empty()) {
-      const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
-      rounding = ErrorFeedback::make(statistics.products(), damping, given.of(names[0]), tiles);
-      if (!rounding) {
-        notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback",
-                           names[0]));
-      }
-    }
-    if (!rounding) rounding = std::make_unique<NearestRounding>(statistics.importance());
-    for (const std::size_t tensor : tensors) {
-      files.write(tensor, std::array<const Rounding*, 1>{rounding.get()});
-    }
+    writer.write(matrices, statistics.products(), statistics.importance());
   };
   using Detail = InputStatistics::Detail;
-  calibrate(source, texts, approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
+  calibrate(writer.model, texts,
+            writer.approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
             "Calibrating and quantizing", write);
 }
 

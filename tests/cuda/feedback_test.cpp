@@ -62,7 +62,8 @@ TEST_P(GpuFeedback, AHessianThatCannotBeFactoredGivesNoMethod) {
   Matrix hessian(32, 32);
   for (Index i = 0; i < 32; ++i) hessian[i][i] = 1;
   hessian[3][20] = 50;
-  EXPECT_EQ(on_gpu([&] { return ErrorFeedback::make(placed(hessian), kBroadDamping); }), nullptr);
+  EXPECT_EQ(on_gpu([&] { return ErrorFeedback::make(placed(hessian).view(), kBroadDamping); }),
+            nullptr);
 }
 
 }  // namespace

@@ -1,9 +1,17 @@
 #include "methods/rounding.h"
 
-#include <algorithm>
+#include <unistd.h>
 
+#include <algorithm>
+#include <filesystem>
+#include <numeric>
+
+#include "methods/allocation.h"
 #include "methods/cholesky.h"
+#include "methods/correction.h"
 #include "methods/error_feedback.h"
+#include "methods/row_feedback.h"
+#include "methods/sensitivity.h"
 #include "methods/statistics.h"
 #include "support/numeric.h"
 
@@ -181,7 +189,7 @@ TEST_P(Methods, FeedbackSurvivesASingularHessianAndRefusesAnEmptyOne) {
   Matrix x = random_matrix(3, 64, 1);
   for (Index t = 0; t < 3; ++t) x[t][1] = x[t][0];
   EXPECT_NE(ErrorFeedback::make(statistics_of(x).products(), Damping{}), nullptr);
-  EXPECT_EQ(ErrorFeedback::make(Matrix(64, 64), kBroadDamping), nullptr);
+  EXPECT_EQ(ErrorFeedback::make(Matrix(64, 64).view(), kBroadDamping), nullptr);
   x[0][5] = INFINITY;
   EXPECT_EQ(ErrorFeedback::make(statistics_of(x).products(), kBroadDamping), nullptr);
 }
@@ -201,6 +209,80 @@ TEST_P(Methods, CholeskyFactorMultipliesBack) {
   indefinite[0][0] = indefinite[1][1] = 1;
   indefinite[0][1] = 2;
   EXPECT_FALSE(factor_cholesky(indefinite));
+}
+
+// The KL that an error in the weights costs, as a survey sees it.
+double second_order_loss(const Matrix& weights, Matrix rounded, const Matrix& x, const Matrix& g) {
+  for (Index row = 0; row < weights.rows(); ++row) {
+    for (Index col = 0; col < weights.cols(); ++col) rounded[row][col] -= weights[row][col];
+  }
+  const Matrix errors = plain_product(x.view(), rounded.view());
+  double sum = 0;
+  for (Index t = 0; t < x.rows(); ++t) {
+    sum += std::pow(std::inner_product(g[t], g[t] + g.cols(), errors[t], 0.0), 2);
+  }
+  return sum / 2 / static_cast<double>(x.rows());
+}
+
+TEST_P(Methods, FeedbackAcrossRowsCancelsErrorsWhereGradientsGoTogether) {
+  const Matrix weights = random_matrix(100, 64, 4, 0.02F);
+  const Matrix x = random_matrix(600, 64, 5);
+  const Matrix g = correlated_inputs(600, 100);
+  ChainedMoments moments(100, 64);  // Two chains, the second shorter.
+  moments.add(g.view());
+  Spill spill(std::filesystem::temp_directory_path() / ("bitmill-" + std::to_string(getpid())));
+  const RowFeedback rows(moments.factors(kPublishedDamping, RowFeedback::tiles), spill);
+  const Format& format = *find_format("Q4_0");
+  std::vector<std::byte> bytes(format.bytes_for(weights.rows() * weights.cols()));
+  rows.quantize(NearestRounding(), *make_grid(format), weights.view(), bytes.data());
+  EXPECT_LT(second_order_loss(weights, decode_rows(format, bytes, 64), x, g),
+            0.5 * second_order_loss(weights, rounded(NearestRounding(), format, weights), x, g));
+}
+
+TEST_P(Methods, ThePredictedLossIsThatOfRounding) {
+  const Matrix weights = random_matrix(96, 64, 4, 0.02F);
+  const Matrix x = random_matrix(800, 64, 5, 3);
+  const Matrix g = random_matrix(800, 96, 6, 0.5F);
+  SiteMoments site(64, std::array<Index, 1>{96}, 0);
+  site.add(x.view(), g.view());
+  const InputNoise noise = site.input_noise();
+  const std::set formats{find_format("Q4_0"), find_format("Q5_1"), find_format("Q4_K")};
+  const Prediction prediction = predict_losses(
+      [&](Index first, MatrixView rows) {
+        cpu_device().copy(weights.view().row_range(first, rows.rows), rows);
+      },
+      {site.of_gradients(0), {}, site.tokens()}, site.columns(), &noise, formats);
+  ASSERT_EQ(prediction.losses.size(), 2);  // Q4_K does not fit.
+  for (const auto& [format, loss] : prediction.losses) {
+    // Damping raises the prediction by a seventh.
+    EXPECT_NEAR(
+        loss / second_order_loss(weights, rounded(NearestRounding(), *format, weights), x, g), 1.15,
+        0.2)
+        << format->name;
+  }
+}
+
+TEST_P(Methods, ACorrectionTakesAwayPartOfWhatIsLinearInTheInput) {
+  const Matrix x = random_matrix(900, 70, 1);
+  const Matrix map = random_matrix(20, 70, 2);
+  Correction correction(70, 20, {});
+  correction.note_input(x.view());
+  correction.note_wanted(plain_product(x.view(), map.view()).view());
+  correction.add(Matrix(900, 20).view());
+  // It takes 0.4 of an answer that the ridge has shrunk by a sixth.
+  EXPECT_NEAR(relative_error(correction.solve().view(), map.view()), 1 - 0.4 / 1.2, 0.02);
+}
+
+TEST(Allocation, SpendsBytesWhereTheySaveMostAndNeverTooMany) {
+  const std::vector<std::vector<Offer>> tensors{{{20, 1}, {10, 100}, {15, 99}, {30, 0.5}},
+                                                {{10, 4}, {20, 1}, {12, 5}},
+                                                {{100, 9}, {101, 8.99}}};
+  using Choice = std::vector<std::size_t>;
+  EXPECT_EQ(allocate(tensors, 0), (Choice{1, 0, 0}));
+  EXPECT_EQ(allocate(tensors, 129), (Choice{2, 0, 1}));
+  EXPECT_EQ(allocate(tensors, 130), (Choice{0, 0, 0}));
+  EXPECT_EQ(allocate(tensors, 141), (Choice{0, 1, 1}));
+  EXPECT_EQ(allocate(tensors, 999), (Choice{3, 1, 1}));
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "pipeline/quantize.h"
 
 #include "base/parallel.h"
+#include "containers/gguf.h"
+#include "model/transforms.h"
 #include "pipeline/importance.h"
 #include "pipeline/smallest.h"
 #include "support/support.h"
@@ -10,9 +12,12 @@ namespace bitmill {
 namespace {
 
 namespace fs = std::filesystem;
+using testing::AllOf;
 using testing::ElementsAre;
+using testing::Gt;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Le;
 
 constexpr std::array kMethods{Method::kRtn, Method::kImatrix, Method::kGptq, Method::kAuto};
 
@@ -78,6 +83,7 @@ class Quantize : public testing::Test {
 TEST_F(Quantize, EveryPresetPassesTheClosingCheck) {
   options_.targets.clear();
   for (const Preset& preset : all_presets()) options_.targets.emplace_back(preset.name);
+  options_.calibration.tokens = 128;
   const QuantizeResult result = quantize(options_);
   ASSERT_EQ(result.files.size(), all_presets().size());
   for (const QuantizedFile& file : result.files) {
@@ -96,6 +102,7 @@ TEST_F(Quantize, EveryMethodLosesLessWithMoreBitsOnRowsOfAnyLength) {
     std::string_view down_type;
   };
   options_.targets = {"Q3_K_S", "Q5_K_S", "Q8_0"};
+  options_.mix.stock = true;
   options_.replace = true;
   for (const Case& rows : {Case{256, 256, "Q3_K", "Q3_K"}, Case{96, 172, "Q4_0", "F16"}}) {
     use(with_rows(rows.width, rows.ffn_width));
@@ -119,6 +126,133 @@ TEST_F(Quantize, ErrorFeedbackLosesLessThanPlainRounding) {
   const double calibrated = kl_of(run());
   options_.effort = Effort::kNone;
   EXPECT_LT(calibrated, 0.7 * kl_of(run()));
+}
+
+TEST_F(Quantize, ChosenTypesFavourWhatMattersAndLoseLessInNoMoreBytes) {
+  // Attention adds next to nothing to the stream.
+  const TinyModel model = with_rows(256, 256);
+  TinyModel::Weights weights = model.weights();
+  change(weights, "model.layers.0.self_attn.o_proj.weight", [](std::vector<float>& values) {
+    for (float& value : values) value /= 50;
+  });
+  use(model, weights);
+  options_.targets = {"Q4_K_S", "Q4_0"};
+  options_.replace = true;
+  const std::vector<QuantizedFile> chosen = quantize(options_).files;
+  options_.mix.stock = true;
+  const std::vector<QuantizedFile> stock = quantize(options_).files;
+  EXPECT_LE(chosen[0].bytes, stock[0].bytes);
+  EXPECT_LT(kl_of(chosen[0]), 0.8 * kl_of(stock[0]));
+  EXPECT_LT(chosen[0].by_role.at("attn_q").bytes, stock[0].by_role.at("attn_q").bytes);
+  EXPECT_EQ(chosen[1].types_by_role, stock[1].types_by_role);
+  EXPECT_TRUE(chosen[1].recipe_path.empty());
+}
+
+TEST_F(Quantize, ASizeIsNearlyFilledAndNeverExceeded) {
+  options_.check = false;
+  options_.replace = true;
+  for (const Effort effort : {Effort::kNone, Effort::kDefault}) {
+    options_.effort = effort;
+    options_.size = 260'000;
+    const QuantizedFile file = run();
+    EXPECT_EQ(file.path.filename(), "tiny-260KB.gguf");
+    EXPECT_THAT(fs::file_size(file.path), AllOf(Le(260'000), Gt(245'000)));
+    options_.size = 0;
+    options_.bits_per_weight = 4.9;
+    EXPECT_THAT(run().total.bits_per_weight(), AllOf(Le(4.9), Gt(4.7)));
+  }
+  options_.size = 50'000;
+  EXPECT_THAT([&] { run(); }, FailsWith("as small as 50KB", "the least is"));
+}
+
+TEST_F(Quantize, ARecipeReplaysToTheSameBytesAndMayBeEdited) {
+  use(with_rows(224, 96));
+  options_.fold = true;
+  options_.check = false;
+  options_.bits_per_weight = 4.2;  // Only padding allows that.
+  options_.output = outputs_ / "out.gguf";
+  const std::string first = run_for_bytes();
+  options_.bits_per_weight = 0;
+  options_.recipe = outputs_ / "out.recipe.json";
+  EXPECT_TRUE(run_for_bytes() == first);
+
+  Json recipe = read_json(options_.recipe);
+  const auto run_with = [&](const Json& patch) {
+    Json edited = recipe;
+    edited.merge_patch(patch);
+    write_json(options_.recipe, edited);
+    return run();
+  };
+  const auto type = [](const char* tensor, const char* name) {
+    return Json{{"tensors", {{tensor, name}}}};
+  };
+  EXPECT_THAT(run_with(type("blk.0.ffn_up.weight", "q8_0")).types_by_role.at("ffn_up"),
+              ElementsAre("Q8_0"));
+  EXPECT_THAT([&] { run_with({{"version", 2}}); }, FailsWith("out.recipe.json", "version is 2"));
+  EXPECT_THAT([&] { run_with(type("blk.7.ffn_up.weight", "Q8_0")); },
+              FailsWith("out.recipe.json", "blk.7.ffn_up.weight is no tensor"));
+  EXPECT_THAT([&] { run_with(type("blk.0.attn_output.weight", "Q4_K")); },
+              FailsWith("out.recipe.json", "rows of 224"));
+  options_.fold = false;
+  EXPECT_THAT([&] { run_with(Json::object()); }, FailsWith("out.recipe.json", "needs --fold"));
+}
+
+TEST_F(Quantize, AnEditedRecipeIsNotOverwritten) {
+  options_.check = false;
+  options_.output = outputs_ / "out.gguf";
+  const fs::path edited = outputs_.write("out.recipe.json", "precious");
+  EXPECT_EQ(run().recipe_path, outputs_ / "out.recipe-2.json");
+  EXPECT_EQ(bytes_of(edited), "precious");
+}
+
+TEST_F(Quantize, FoldingAndRotatingMendColumnsOfVeryUnequalSize) {
+  const TinyModel model = with_rows(256, 256);
+  TinyModel::Weights weights = model.weights();
+  // Every eighth neuron is made tiny, and is read by weights that are as much larger.
+  for (const auto& [name, stride, factor] :
+       {std::tuple{"up", 256, 0.05F}, std::tuple{"down", 1, 20.0F}}) {
+    change(weights, fmt::format("model.layers.0.mlp.{}_proj.weight", name),
+           [stride = stride, factor = factor](std::vector<float>& values) {
+             for (std::size_t i = 0; i < values.size(); ++i)
+               values[i] *= i / stride % 8 == 0 ? factor : 1;
+           });
+  }
+  use(model, weights);
+  options_.targets = {"Q4_0"};
+  options_.replace = true;
+  const double plain = kl_of(run());
+  options_.fold = true;
+  const QuantizedFile folded = run();
+  EXPECT_THAT(folded.transforms, testing::Contains("scaling"));
+  EXPECT_LT(kl_of(folded), 0.7 * plain);
+  options_.rotate = true;
+  const QuantizedFile rotated = run();
+  EXPECT_EQ(transforms_of(open_checkpoint({rotated.path}).metadata).back(), kRunTimeRotation);
+  EXPECT_LT(kl_of(rotated), 0.7 * plain);
+}
+
+TEST_F(Quantize, TuningMendsAWrongNormOnTextThatItHasNotSeen) {
+  use(with_rows(32, 32));
+  options_.effort = Effort::kNone;
+  options_.targets = {"Q8_0"};
+  const Checkpoint original = open_checkpoint(options_.model);
+  Checkpoint spoiled = open_checkpoint({run().path});
+  Tensor& norm = *std::ranges::find(spoiled.tensors, "output_norm.weight", &Tensor::name);
+  norm = rebased(norm, {}, {.factors = std::vector(32, 1.02F)});
+  const GgufWriter file(outputs_ / "spoiled.gguf", spoiled.metadata,
+                        {spoiled.tensors.begin(), spoiled.tensors.end()});
+  for (std::size_t i = 0; i < spoiled.tensors.size(); ++i) copy_tensor(spoiled.tensors[i], file, i);
+
+  const Corpus corpus(original, 32);
+  const auto kl = [&] {
+    const Checkpoint model = open_checkpoint({file.path()});
+    return check_outputs(std::array{&model}, original, {corpus.check(16, 32)})[0]
+        .divergence.kl.mean;
+  };
+  const double before = kl();
+  const Tuning tuning = tune(original, corpus.built_in(12000), file, outputs_ / "scratch");
+  EXPECT_LT(tuning.after, tuning.before);
+  EXPECT_LT(kl(), 0.9 * before);
 }
 
 TEST_F(Quantize, TheBytesAreTheSameForAnyNumberOfThreads) {
@@ -159,6 +293,7 @@ TEST_F(Quantize, NamesTheShardTensorAndPositionOfANaNAndLeavesNothing) {
 
 TEST_F(Quantize, CopiesATensorThatIsPinnedToItsOwnType) {
   options_.targets = {"Q5_K_S"};
+  options_.mix.stock = true;
   options_.model = {run().path};
   options_.targets = {"Q3_K_S"};
   options_.mix.tensor_types = {"ffn_up=Q5_K"};
