@@ -111,8 +111,46 @@ def python_source(work: Path) -> Path:
     return path
 
 
+class Stock:
+    """The three steps by which llama.cpp makes a file."""
+
+    def __init__(self, tools: Tools, model: str, calibration: Path) -> None:
+        self.tools = tools
+        self.model = model
+        self.calibration = calibration
+        self.imatrix = tools.work / f"{model}.imatrix.gguf"
+
+    def path(self, target: str) -> Path:
+        return self.tools.work / f"{self.model}-stock-{target}.gguf"
+
+    def convert(self) -> Run:
+        folder = model_folder(self.model)
+        path = self.tools.work / f"{self.model}.gguf"
+        if self.model == "gpt2":
+            # llama.cpp's converter stops at this checkpoint's attention masks.
+            return self.tools.bitmill("convert", folder, "-o", path, "--to", "F16", "--force")
+        warm(folder / "model.safetensors")
+        converter = Path(os.environ["LLAMA_SOURCE"]) / "convert_hf_to_gguf.py"
+        return run(sys.executable, converter, folder, "--outtype", "bf16", "--outfile", path)
+
+    def collect_importance(self) -> Run:
+        source: list[Argument] = ["-m", self.tools.original(self.model), "-f", self.calibration]
+        size: list[Argument] = ["-c", 512, "--chunks", CALIBRATION_CHUNKS, "-t", self.tools.threads]
+        return self.tools.llama("imatrix", *source, *size, "--no-ppl", "-o", self.imatrix)
+
+    def quantize(self, target: str) -> Run:
+        if not self.imatrix.exists():
+            self.collect_importance()
+        warm(self.tools.original(self.model))
+        partial = self.path(target).with_suffix(".partial")
+        files = [self.imatrix, self.tools.original(self.model), partial]
+        done = self.tools.llama("quantize", "--imatrix", *files, target, self.tools.threads)
+        partial.rename(self.path(target))
+        return done
+
+
 class Judge:
-    """Measures mean KL from the original with llama-perplexity, on the start of one text."""
+    """Measures KL from the original with llama-perplexity, on the start of one text."""
 
     def __init__(self, tools: Tools, model: str, text: Path, chunks: int) -> None:
         self.tools = tools
@@ -129,12 +167,17 @@ class Judge:
         )
         return done.output + done.log
 
-    def kl(self, model: Path) -> float:
-        # It may exit before its summary is out, so the running mean of the last chunk is read.
-        log = self.perplexity(model, self.base, "--kl-divergence")
-        summary = re.search(r"Mean\s+KLD:\s+([\d.]+)", log)
-        rows = re.findall(r"^\s*\d+\s+(?:\S+\s+±\s+\S+\s+){2}(\S+)\s+±", log, re.MULTILINE)
-        return float(summary[1] if summary else rows[-1])
+    def divergence(self, model: Path) -> dict[str, float]:
+        """The mean, and the 99.9th percentile."""
+        # It does not wait for its logging thread, and so sometimes loses its summary.
+        for _ in range(3):
+            log = self.perplexity(model, self.base, "--kl-divergence")
+            found = re.search(
+                r"Mean\s+KLD:\s+([\d.]+).*?99\.9%\s+KLD:\s+([\d.]+)\s", log, re.DOTALL
+            )
+            if found:
+                return {"kl": float(found[1]), "tail": float(found[2])}
+        sys.exit(f"llama-perplexity gave no result:\n{log[-2000:]}")
 
 
 class Table:

@@ -3,8 +3,6 @@
 Usage: scripts/peers.sh sh -c '"$PEER_PYTHON" bench/quantize.py --calibration FILE --prose FILE'
 """
 
-import os
-import sys
 from pathlib import Path
 
 from harness import (
@@ -13,12 +11,12 @@ from harness import (
     Argument,
     Judge,
     Run,
+    Stock,
     Table,
     Tools,
     make_parser,
     model_folder,
     python_source,
-    run,
     warm,
 )
 
@@ -38,38 +36,22 @@ class Comparison:
         self.calibration = calibration
         self.folder = model_folder(model)
         self.weights = self.folder / "model.safetensors"
-        self.imatrix = tools.work / f"{model}.imatrix.gguf"
-        self.preparation = [self.convert(), self.collect_importance()]
+        self.peer = Stock(tools, model, calibration)
+        self.imatrix = self.peer.imatrix
+        self.preparation = [self.peer.convert(), self.peer.collect_importance()]
         self.judges = [Judge(tools, model, text, chunks) for text, chunks in texts.items()]
         self.stock_runs: dict[str, tuple[Run, list[float]]] = {}
 
     def path(self, maker: str, target: str) -> Path:
         return self.tools.work / f"{self.model}-{maker}-{target}.gguf"
 
-    def convert(self) -> Run:
-        path = self.tools.work / f"{self.model}.gguf"
-        if self.model == "gpt2":
-            # llama.cpp's converter stops at this checkpoint's attention masks.
-            return self.tools.bitmill("convert", self.folder, "-o", path, "--to", "F16", "--force")
-        warm(self.weights)
-        converter = Path(os.environ["LLAMA_SOURCE"]) / "convert_hf_to_gguf.py"
-        return run(sys.executable, converter, self.folder, "--outtype", "bf16", "--outfile", path)
-
-    def collect_importance(self) -> Run:
-        source: list[Argument] = ["-m", self.tools.original(self.model), "-f", self.calibration]
-        size: list[Argument] = ["-c", 512, "--chunks", CALIBRATION_CHUNKS, "-t", self.tools.threads]
-        return self.tools.llama("imatrix", *source, *size, "--no-ppl", "-o", self.imatrix)
-
     def judge(self, path: Path) -> list[float]:
-        return [judge.kl(path) for judge in self.judges]
+        return [judge.divergence(path)["kl"] for judge in self.judges]
 
     def stock(self, target: str) -> tuple[Run, list[float]]:
         if target not in self.stock_runs:
-            path = self.path("stock", target)
-            warm(self.tools.original(self.model))
-            files = [self.imatrix, self.tools.original(self.model), path]
-            done = self.tools.llama("quantize", "--imatrix", *files, target, self.tools.threads)
-            self.stock_runs[target] = done, self.judge(path)
+            done = self.peer.quantize(target)
+            self.stock_runs[target] = done, self.judge(self.peer.path(target))
         return self.stock_runs[target]
 
     def against_stock(self, target: str, path: Path) -> list[str]:
@@ -89,7 +71,7 @@ class Comparison:
             options: list[Argument] = ["--effort", "fast", "--imatrix", self.imatrix, *check]
             ours = self.quantize(self.tools.original(self.model), target, path, *options).seconds
             times.append(f"{ours:.2f} s ({theirs / ours:.1f}x)")
-        extra = path.stat().st_size - self.path("stock", target).stat().st_size
+        extra = path.stat().st_size - self.peer.path(target).stat().st_size
         return [target, f"{theirs:.1f} s", *times, f"{extra:+d}", *self.against_stock(target, path)]
 
     def from_safetensors(self, target: str) -> None:
@@ -115,18 +97,6 @@ class Comparison:
             *self.against_stock(target, path),
         )
 
-    def by_default(self, targets: list[str]) -> None:
-        folder = self.tools.work / f"{self.model}-default"
-        done = self.tools.bitmill(
-            "quantize", self.folder, "--to", ",".join(targets), "-o", f"{folder}/", "--force"
-        )
-        for file in done.json() if len(targets) > 1 else [done.json()]:
-            target = file["target"]
-            Table.row(
-                target, f"{file['bytes']:,}", *self.against_stock(target, Path(file["output"]))
-            )
-        print(f"\nAll in one run of {done.seconds:.0f} s, peaking at {gigabytes(done)}.")
-
 
 def main() -> None:
     parser = make_parser(__doc__)
@@ -136,7 +106,6 @@ def main() -> None:
     parser.add_argument("--chunks", type=int, nargs=2, default=[12, 8], help="of prose and code")
     parser.add_argument("--imatrix", type=names, default="Q3_K_M,Q4_K_M", metavar="TARGETS")
     parser.add_argument("--whole", type=names, default="Q3_K_M", metavar="TARGETS")
-    parser.add_argument("--default", type=names, default="Q3_K_M,Q4_K_M", metavar="TARGETS")
     parser.add_argument("--no-check", action="store_true", help="skip timing the closing check")
     options = parser.parse_args()
 
@@ -156,9 +125,6 @@ def main() -> None:
         Table(f"{name}: from safetensors", ["Target", "Stock pipeline", "--effort fast", *kl])
         for target in options.whole:
             comparison.from_safetensors(target)
-    if options.default:
-        Table(f"{name}: default effort, no calibration file", ["Target", "Bytes", *kl])
-        comparison.by_default(options.default)
 
 
 if __name__ == "__main__":
