@@ -141,6 +141,8 @@ struct Architecture {
   std::string_view hf_layer_prefix = "layers.";
   // The endings of the names of stored tensors that are not weights.
   std::vector<std::string_view> hf_ignored = {"rotary_emb.inv_freq"};
+  // Special tokens that llama.cpp must print, because its parser of replies looks for them.
+  std::vector<std::string_view> printed_tokens;
 
   std::vector<Module> before_layers = {
       {"token_embd", "embed_tokens", Extent::kWidth, Extent::kVocabulary}};

@@ -15,6 +15,7 @@
 #include "model/overrides.h"
 #include "model/random_model.h"
 #include "text/hf_tokenizer.h"
+#include "text/tokenizer_spec.h"
 
 namespace bitmill {
 
@@ -134,6 +135,7 @@ Checkpoint open_folder(const ModelLocation& location, const Metadata& overrides)
   write_size_keys(*config.architecture, config.sizes, metadata);
   for (const auto& [key, value] : config.keys.entries()) metadata.set(key, value);
   read_hf_tokenizer(folder.path(), config.sizes.vocabulary, overrides, metadata);
+  make_printable(config.architecture->printed_tokens, metadata);
   return checkpoint;
 }
 

@@ -13,6 +13,7 @@
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
+#include "text/tokenizer_spec.h"
 
 namespace bitmill {
 
@@ -98,6 +99,7 @@ bool has_original_tokenizer(const Checkpoint& checkpoint) {
   Metadata original;
   read_hf_tokenizer(checkpoint.folder, checkpoint.at(kEmbeddingTensor).rows(), checkpoint.metadata,
                     original);
+  make_printable(architecture_of(checkpoint).printed_tokens, original);
   return std::ranges::all_of(checkpoint.metadata.entries(), [&](const Metadata::Entry& entry) {
     const Metadata::Value* value = original.find(entry.first);
     return !entry.first.starts_with("tokenizer.") || (value != nullptr && *value == entry.second);
@@ -152,7 +154,7 @@ Index export_gguf(const Checkpoint& checkpoint, const Format& format, StagedOutp
 
 Index export_hf_folder(const Checkpoint& checkpoint, const Format& format, StagedOutput& output) {
   assert(format.is_float());
-  const std::vector<Tensor> tensors = as_hugging_face_has_them(checkpoint);
+  const std::vector<Tensor> tensors = as_hugging_face_has_them(without_fusions(checkpoint));
   std::vector<TensorInfo> slots(tensors.begin(), tensors.end());
   for (TensorInfo& slot : slots) slot.format = &format;
   const fs::path folder = output.path();

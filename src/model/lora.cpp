@@ -12,6 +12,7 @@
 #include "kernels/dense.h"
 #include "model/hf_layout.h"
 #include "model/model_keys.h"
+#include "model/rotation_keys.h"
 #include "simd/isa.h"
 #include "text/hf_tokenizer.h"
 #include "text/regex.h"
@@ -243,11 +244,17 @@ void adopt_tokenizer(const fs::path& folder, Index embedding_rows, Checkpoint& m
     }
   }
   import_tokenizer(folder, embedding_rows, model.metadata, model.folder);
+  make_printable(architecture_of(model).printed_tokens, model.metadata);
 }
 
 }  // namespace
 
 void merge_lora(const fs::path& folder, Checkpoint& model) {
+  if (rotates_at_run_time(model) || model.metadata.find("bitmill.transforms") != nullptr) {
+    fail("{}: its weights were folded or rotated, so no adapter fits them; use the original",
+         model.origin);
+  }
+  model = without_fusions(model);
   const Architecture& architecture = architecture_of(model);
   ModelConfig sizes = read_config(model);
   Adapter adapter(folder, architecture);

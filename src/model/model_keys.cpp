@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "containers/rearrange.h"
 #include "formats/opaque.h"
 #include "kernels/attention.h"
 #include "model/rope.h"
@@ -117,21 +118,44 @@ constexpr std::array<Fusion, 4> kFusions{{{"attn_qkv", {"attn_q", "attn_k", "att
                                           {"ssm_beta_alpha", {"ssm_beta", "ssm_alpha"}},
                                           {"ffn_gate_up_exps", {"ffn_gate_exps", "ffn_up_exps"}}}};
 
+// Of the fused tensor that the rule's is a part of, if there is one.
+std::optional<std::string> fused_name(const TensorsByName& tensors, const TensorRule& rule) {
+  const TensorRole role = role_of(rule.name);
+  for (const Fusion& fusion : kFusions) {
+    if (std::ranges::count(fusion.parts, role.role) > 0 &&
+        tensors.contains(fmt::format("blk.{}.{}.weight", role.layer, fusion.role))) {
+      return std::string(rule.name).replace(rule.name.find(role.role), role.role.size(),
+                                            fusion.role);
+    }
+  }
+  return std::nullopt;
+}
+
+// The dimension along which tensors are fused.
+std::size_t output_dimension(const TensorRule& rule) { return rule.shape.size() > 1 ? 1 : 0; }
+
+Tensor part_of_fusion(const Tensor& fused, Index first, const TensorRule& rule) {
+  const Index count = rule.shape[output_dimension(rule)];
+  if (rule.shape.size() == 1) {
+    const std::vector<float> values = fused.to_floats();
+    return float_tensor(rule.name, rule.shape, std::span(values).subspan(first, count));
+  }
+  const bool is_stack = rule.shape.size() == 3;
+  std::vector<Tensor> matrices = is_stack ? unstacked(fused) : std::vector{fused};
+  for (Tensor& matrix : matrices) matrix = row_range(matrix, first, count);
+  matrices.front().name = rule.name;
+  return is_stack ? stacked(std::move(matrices)) : matrices.front();
+}
+
 std::vector<TensorRule> allow_fusions(const TensorsByName& tensors, std::vector<TensorRule> rules) {
   std::vector<TensorRule> kept;
   std::map<std::string, std::size_t> fused_places;
   for (TensorRule& rule : rules) {
-    const TensorRole role = role_of(rule.name);
-    const auto* fusion = std::ranges::find_if(kFusions, [&](const Fusion& each) {
-      return std::ranges::count(each.parts, role.role) > 0 &&
-             tensors.contains(fmt::format("blk.{}.{}.weight", role.layer, each.role));
-    });
-    if (fusion != kFusions.end()) {
-      rule.name.replace(rule.name.find(role.role), role.role.size(), fusion->role);
+    if (const auto name = fused_name(tensors, rule)) {
+      rule.name = *name;
       const auto [place, is_first] = fused_places.emplace(rule.name, kept.size());
       if (!is_first) {
-        const std::size_t outputs = rule.shape.size() > 1 ? 1 : 0;
-        kept[place->second].shape[outputs] += rule.shape[outputs];
+        kept[place->second].shape[output_dimension(rule)] += rule.shape[output_dimension(rule)];
         continue;
       }
     }
@@ -334,6 +358,24 @@ void write_size_keys(const Architecture& architecture, const ModelConfig& sizes,
       metadata.set(architecture.key(setting.key), value);
     }
   }
+}
+
+Checkpoint without_fusions(const Checkpoint& model) {
+  TensorsByName tensors;
+  for (const Tensor& tensor : model.tensors) tensors.emplace(tensor.name, &tensor);
+  Checkpoint apart = model;
+  std::map<std::string, Index> outputs_taken;
+  for (const TensorRule& rule : tensor_rules(architecture_of(model), read_config(model))) {
+    const auto name = fused_name(tensors, rule);
+    if (!name || !tensors.contains(*name)) continue;
+    Index& first = outputs_taken[*name];
+    apart.tensors.insert(std::ranges::find(apart.tensors, *name, &Tensor::name),
+                         part_of_fusion(*tensors.at(*name), first, rule));
+    first += rule.shape[output_dimension(rule)];
+  }
+  std::erase_if(apart.tensors,
+                [&](const Tensor& tensor) { return outputs_taken.contains(tensor.name); });
+  return apart;
 }
 
 ModelConfig read_config(const Checkpoint& checkpoint) {

@@ -50,6 +50,9 @@ void check_sizes(const Architecture& architecture, const ModelConfig& sizes);
 // Fails unless a head that is apart from the embedding is allowed.
 void check_untied_head(const Architecture& architecture);
 
+// Splits each matrix that a GGUF has in place of several of the architecture's.
+Checkpoint without_fusions(const Checkpoint& model);
+
 // The keys from which read_config gets the sizes and settings back.
 void write_size_keys(const Architecture& architecture, const ModelConfig& sizes,
                      Metadata& metadata);

@@ -230,6 +230,18 @@ TokenizerSpec read_tokenizer_keys(const Metadata& metadata) {
   return spec;
 }
 
+void make_printable(std::span<const std::string_view> tokens, Metadata& metadata) {
+  if (tokens.empty()) return;
+  const auto texts = array_or_empty<std::string>(metadata, kTokens);
+  auto types = array_or_empty<std::int32_t>(metadata, kTypes);
+  for (std::size_t id = 0; id < std::min(texts.size(), types.size()); ++id) {
+    if (TokenType{types[id]} == TokenType::kControl && std::ranges::count(tokens, texts[id]) > 0) {
+      types[id] = static_cast<std::int32_t>(TokenType::kUserDefined);
+    }
+  }
+  metadata.set(kTypes, std::move(types));
+}
+
 void write_tokenizer_keys(const TokenizerSpec& spec, Metadata& metadata) {
   metadata.set(kModel, std::string(spec.byte_level ? "gpt2" : "llama"));
   write_splitting(spec, metadata);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -88,5 +89,7 @@ struct TokenizerSpec {
 TokenizerSpec read_tokenizer_keys(const Metadata& metadata);
 // What llama.cpp's keys cannot say goes under `tokenizer.bitmill.`, which it ignores.
 void write_tokenizer_keys(const TokenizerSpec& spec, Metadata& metadata);
+// Makes those of these control tokens that exist into user-defined ones, which runtimes print.
+void make_printable(std::span<const std::string_view> tokens, Metadata& metadata);
 
 }  // namespace bitmill

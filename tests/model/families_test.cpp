@@ -5,8 +5,10 @@
 #include "model/backward.h"
 #include "model/engine.h"
 #include "model/export.h"
+#include "model/model_keys.h"
 #include "support/numeric.h"
 #include "support/support.h"
+#include "text/tokenizer.h"
 
 namespace bitmill {
 namespace {
@@ -32,7 +34,7 @@ class Families : public testing::Test {
     return {logits.begin(), logits.end()};
   }
 
-  // Puts one tensor in place of several in each layer that has them, as llama.cpp's converter may.
+  // Puts one tensor in place of several in the first layer, as llama.cpp's converter may.
   static void fuse(Checkpoint& model, const std::string& role,
                    const std::vector<std::string>& parts) {
     const auto name = [](const std::string& part) { return fmt::format("blk.0.{}.weight", part); };
@@ -51,6 +53,13 @@ class Families : public testing::Test {
       std::erase_if(model.tensors, [&](const Tensor& tensor) { return tensor.name == name(part); });
     }
     model.tensors.push_back(float_tensor(name(role), shape, values));
+  }
+
+  static void expect_same_tensors(const Checkpoint& actual, const Checkpoint& expected) {
+    EXPECT_EQ(actual.tensors.size(), expected.tensors.size());
+    for (const Tensor& tensor : expected.tensors) {
+      EXPECT_TRUE(are_identical(actual.at(tensor.name), tensor)) << tensor.name;
+    }
   }
 
   TempFolder folder_;
@@ -78,6 +87,7 @@ TEST_F(Families, FusedExpertsAreTheSameAsSeparateOnes) {
   Checkpoint fused = separate;
   fuse(fused, "ffn_gate_up_exps", {"ffn_gate_exps", "ffn_up_exps"});
   EXPECT_THAT(logits_of(fused), testing::Pointwise(testing::FloatNear(1e-4F), logits_of(separate)));
+  expect_same_tensors(without_fusions(fused), separate);
 
   TinyModel tiny = family_member("qwen3_moe");
   tiny.layers = 1;
@@ -91,10 +101,7 @@ TEST_F(Families, FusedExpertsAreTheSameAsSeparateOnes) {
   });
   weights["model.layers.0.mlp.experts.gate_up_proj"] = fused.at("blk.0.ffn_gate_up_exps.weight");
   weights["model.layers.0.mlp.experts.down_proj"] = fused.at("blk.0.ffn_down_exps.weight");
-  const Checkpoint stored_fused = open_checkpoint({tiny.write(fresh_folder(), weights)});
-  for (const Tensor& tensor : separate.tensors) {
-    EXPECT_TRUE(are_identical(stored_fused.at(tensor.name), tensor)) << tensor.name;
-  }
+  expect_same_tensors(open_checkpoint({tiny.write(fresh_folder(), weights)}), separate);
 }
 
 TEST_F(Families, ARecurrentLayerMayFuseItsInputsAndAPredictionLayerIsPassedOver) {
@@ -102,10 +109,22 @@ TEST_F(Families, ARecurrentLayerMayFuseItsInputsAndAPredictionLayerIsPassedOver)
   Checkpoint other = plain;
   fuse(other, "attn_qkv_gate", {"attn_qkv", "attn_gate"});
   fuse(other, "ssm_beta_alpha", {"ssm_beta", "ssm_alpha"});
+  expect_same_tensors(without_fusions(other), plain);
   other.metadata.set("qwen35.block_count", 3U);
   other.metadata.set("qwen35.nextn_predict_layers", 1U);
   other.tensors.push_back(float_tensor("blk.2.nextn.enorm.weight", {1}, std::array{1.0F}));
   EXPECT_THAT(logits_of(other), testing::Pointwise(testing::FloatNear(1e-4F), logits_of(plain)));
+}
+
+TEST_F(Families, Gemma4sChannelMarksArePrinted) {
+  const std::filesystem::path path = open("gemma4_text").folder;
+  const auto special = [](const char* text) { return Json{{"content", text}, {"special", true}}; };
+  write_json(
+      path / "tokenizer_config.json",
+      {{"added_tokens_decoder", {{"259", special("<|channel>")}, {"260", special("<|turn>")}}}});
+  const Tokenizer tokenizer(open_checkpoint({path}).metadata);
+  EXPECT_FALSE(tokenizer.is_control(259));
+  EXPECT_TRUE(tokenizer.is_control(260));
 }
 
 TEST_F(Families, SettingsThatLlamaCppWouldIgnoreAreRefused) {

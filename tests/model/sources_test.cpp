@@ -1,5 +1,5 @@
 #include "containers/bytes.h"
-#include "model/checkpoint.h"
+#include "model/lora.h"
 #include "support/mock_hub.h"
 #include "support/tiny_model.h"
 
@@ -140,6 +140,9 @@ TEST_F(Sources, AnAdapterThatWouldMergeWronglyIsRefused) {
   EXPECT_THAT(merging(sound, R"({"lora_alpha": "x"})"), FailsWith("adapter_config"));
 
   const fs::path path = write_adapter(sound);
+  Checkpoint folded = open_checkpoint({folder_ / "base"});
+  folded.metadata.set("bitmill.transforms", std::vector<std::string>{"padding"});
+  EXPECT_THAT([&] { merge_lora(path, folded); }, FailsWith("folded"));
   EXPECT_THAT([&] { open_checkpoint({path}); }, FailsWith("--lora"));
   fs::rename(path / "adapter_model.safetensors", path / "adapter_model.bin");
   EXPECT_THAT([&] { open_adapted(path); }, FailsWith("pickle", "save_pretrained"));

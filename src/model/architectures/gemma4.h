@@ -127,6 +127,8 @@ inline Architecture gemma4() {
              {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}})"},
   };
   model.has_local_rope = true;
+  model.printed_tokens = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+                          "<|tool_response>", "<tool_response|>", "<|\"|>"};
   model.settings =
       model.settings + expert_settings("top_k_experts") +
       std::vector<Setting>{
