@@ -127,6 +127,11 @@ class Program {
         ->type_name("KEY=TYPE:VALUE")
         ->allow_extra_args(false)
         ->group(group);
+    command
+        .add_option("--lora", model_.lora,
+                    "A LoRA adapter to merge into the model, or into eval's original")
+        ->type_name("DIR")
+        ->group(group);
     command.add_flag("--json", json_, "Print the result as one JSON document")->group(group);
   }
 
@@ -307,7 +312,11 @@ class Program {
         "eval", "Measure what models lost: KL, perplexity and tasks", [this](Style style) {
           for (const std::string& name : evaluated_)
             eval_.models.push_back({name, model_.revision, model_.overrides});
-          if (!model_.model.empty()) eval_.original = model_;
+          if (!model_.model.empty()) {
+            eval_.original = model_;
+          } else {
+            for (ModelLocation& model : eval_.models) model.lora = model_.lora;
+          }
           return eval_command(eval_, style);
         });
     command.add_option("MODEL", evaluated_)->required()->type_name("");
