@@ -241,11 +241,6 @@ bool can_backpropagate(const Checkpoint& model) {
          });
 }
 
-bool can_differentiate(const Checkpoint& model) {
-  return can_backpropagate(model) && model.find("blk.0.post_ffw_norm.weight") == nullptr &&
-         read_config(model).residual_scale <= 1;
-}
-
 Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span<const Text> texts,
                      const Objective& objective, const std::filesystem::path& scratch,
                      Progress& progress) {

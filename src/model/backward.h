@@ -30,9 +30,6 @@ struct Objective {
 
 // Whether the backward pass knows every step of this model's forward pass.
 bool can_backpropagate(const Checkpoint& model);
-// Whether, besides, a change in a layer's last matrices reaches the stream as it is, or smaller.
-// Fitting them to the original's stream relies on that, and a norm on the way defeats it.
-bool can_differentiate(const Checkpoint& model);
 
 // Takes the texts through the model and back, a layer at a time, on the processor. Only the stream
 // between layers is kept, in the file `scratch`; the forward pass makes the rest again. Advances

@@ -168,10 +168,9 @@ TEST_F(Families, AnyValueOfASizeKeyGivesAnErrorOrAModelThatRuns) {
 }
 
 TEST_F(Families, WhatCannotBeDoneWithEachIsKnown) {
-  for (const char* type : {"granite", "phi3", "smollm3"})
-    EXPECT_TRUE(can_differentiate(open(type))) << type;
-  EXPECT_TRUE(can_backpropagate(open("gemma2")));
-  EXPECT_FALSE(can_differentiate(open("gemma2")));
+  for (const char* type : {"gemma2", "granite", "phi3", "smollm3"}) {
+    EXPECT_TRUE(can_backpropagate(open(type))) << type;
+  }
   for (const char* type : {"gemma4_text", "mixtral", "qwen3_5_text"})
     EXPECT_FALSE(can_backpropagate(open(type))) << type;
   const Checkpoint mixture = open("mixtral");
