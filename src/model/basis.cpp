@@ -6,6 +6,7 @@
 
 #include "base/half.h"
 #include "base/parallel.h"
+#include "containers/rearrange.h"
 #include "kernels/dense.h"
 #include "kernels/hadamard.h"
 #include "kernels/rows.h"
@@ -16,48 +17,21 @@ namespace {
 
 constexpr Index kTaskRows = 64;
 
-// Rows that are made afresh from those of another tensor, some at a time, on all threads.
-class DerivedRows : public RowSource {
+class Rebasing {
  public:
-  DerivedRows(Tensor old, Index row_bytes) : old_(std::move(old)), row_bytes_(row_bytes) {}
+  Rebasing(Tensor old, Basis rows, Basis cols)
+      : old_(std::move(old)), rows_(std::move(rows)), cols_(std::move(cols)) {}
 
-  std::shared_ptr<const std::byte> read(Index first, Index count) const final {
-    const std::shared_ptr<std::byte[]> bytes(new std::byte[count * row_bytes_]);
-    parallel_ranges(count, kTaskRows, [&](Index start, Index rows) {
-      make(first + start, rows, bytes.get() + start * row_bytes_);
-    });
-    return {bytes, bytes.get()};
-  }
-
-  std::string origin() const final { return old_.source->origin(); }
-
- protected:
-  const Tensor& old() const { return old_; }
-
- private:
-  virtual void make(Index first, Index count, std::byte* bytes) const = 0;
-
-  Tensor old_;
-  Index row_bytes_;
-};
-
-class RebasedRows final : public DerivedRows {
- public:
-  RebasedRows(const Tensor& old, Basis rows, Basis cols)
-      : DerivedRows(old, cols.size(old.cols()) * Index{sizeof(float)}),
-        rows_(std::move(rows)),
-        cols_(std::move(cols)) {}
-
- private:
-  void make(Index first, Index count, std::byte* bytes) const override {
-    const MatrixView out(reinterpret_cast<float*>(bytes), count, cols_.size(old().cols()));
+  void operator()(Index first, MatrixView out) const {
+    const Index count = out.rows;
     const bool in_place = cols_.sources.empty() && rows_.block == 1;
-    Matrix storage(in_place ? 0 : count, old().cols());
+    Matrix storage(in_place ? 0 : count, old_.cols());
     const MatrixView rows = in_place ? out : storage.view();
     rows_.block == 1 ? pick_rows(first, rows) : mix_rows(first, rows);
     for (Index row = 0; row < count; ++row) map_columns(rows[row], out.row(row));
   }
 
+ private:
   void map_columns(const float* in, std::span<float> out) const {
     for (std::size_t col = 0; col < cols_.sources.size(); ++col) {
       out[col] = cols_.sources[col] == Basis::kZero ? 0 : in[cols_.sources[col]];
@@ -77,7 +51,7 @@ class RebasedRows final : public DerivedRows {
         continue;
       }
       while (i + run < out.rows && source_of(i + run) == source_of(i) + run) ++run;
-      old().read_floats(source_of(i), out.row_range(i, run));
+      old_.read_floats(source_of(i), out.row_range(i, run));
     }
     for (Index i = 0; i < out.rows && !rows_.factors.empty(); ++i) {
       kernels_.scale(out.row(i), out[i], rows_.factors[first + i]);
@@ -106,20 +80,31 @@ class RebasedRows final : public DerivedRows {
   }
 
   const RowKernels& kernels_ = dispatch<RowKernels>();
+  Tensor old_;
   Basis rows_;
   Basis cols_;
 };
 
-class RescaledRows final : public DerivedRows {
+class RescaledRows final : public RowSource {
  public:
-  RescaledRows(const Tensor& old, std::vector<float> factors)
-      : DerivedRows(old, old.row_bytes()), factors_(std::move(factors)) {}
+  RescaledRows(Tensor old, std::vector<float> factors)
+      : old_(std::move(old)), factors_(std::move(factors)) {}
+
+  std::shared_ptr<const std::byte> read(Index first, Index count) const override {
+    const auto memory = std::make_shared<Memory>(count * old_.row_bytes());
+    parallel_ranges(count, kTaskRows, [&](Index start, Index rows) {
+      make(first + start, rows, memory->data() + start * old_.row_bytes());
+    });
+    return {memory, memory->data()};
+  }
+
+  std::string origin() const override { return old_.source->origin(); }
 
  private:
-  void make(Index first, Index count, std::byte* bytes) const override {
-    const Format& format = *old().format;
-    const Index row_bytes = old().row_bytes();
-    const auto stored = old().read(first, count);
+  void make(Index first, Index count, std::byte* bytes) const {
+    const Format& format = *old_.format;
+    const Index row_bytes = old_.row_bytes();
+    const auto stored = old_.read(first, count);
     Block block{};
     for (Index row = 0; row < count; ++row) {
       const auto scaled = [factor = factors_[first + row]](float value) {
@@ -134,6 +119,7 @@ class RescaledRows final : public DerivedRows {
     }
   }
 
+  Tensor old_;
   std::vector<float> factors_;
 };
 
@@ -143,9 +129,8 @@ Tensor rebased(Tensor tensor, Basis rows, Basis cols) {
   std::vector<Index> shape = tensor.shape;
   shape[0] = cols.size(shape[0]);
   if (shape.size() > 1) shape[1] = rows.size(shape[1]);
-  auto source = std::make_shared<RebasedRows>(tensor, std::move(rows), std::move(cols));
-  return {{std::move(tensor.name), std::move(shape), &float_format(Storage::kF32)},
-          std::move(source)};
+  Rebasing rebasing(tensor, std::move(rows), std::move(cols));
+  return computed(std::move(tensor), std::move(shape), std::move(rebasing));
 }
 
 Tensor rescaled(Tensor tensor, std::vector<float> factors) {

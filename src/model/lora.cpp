@@ -13,6 +13,7 @@
 #include "model/hf_layout.h"
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
+#include "model/transforms.h"
 #include "simd/isa.h"
 #include "text/hf_tokenizer.h"
 #include "text/regex.h"
@@ -250,7 +251,7 @@ void adopt_tokenizer(const fs::path& folder, Index embedding_rows, Checkpoint& m
 }  // namespace
 
 void merge_lora(const fs::path& folder, Checkpoint& model) {
-  if (rotates_at_run_time(model) || model.metadata.find("bitmill.transforms") != nullptr) {
+  if (rotates_at_run_time(model) || !transforms_of(model.metadata).empty()) {
     fail("{}: its weights were folded or rotated, so no adapter fits them; use the original",
          model.origin);
   }

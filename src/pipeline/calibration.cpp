@@ -13,9 +13,10 @@ namespace bitmill {
 namespace {
 
 // Importance is a number for each column, and settles early. A Hessian is a number for each pair.
-Index usual_tokens(Effort effort) {
-  if (effort == Effort::kBest) return 65536;
-  return effort == Effort::kDefault ? 32768 : 16384;
+Index usual_tokens(Effort effort, bool refines) {
+  if (effort < Effort::kDefault) return 16384;
+  if (refines) return effort == Effort::kBest ? 65536 : 32768;
+  return effort == Effort::kBest ? 131072 : 98304;
 }
 
 struct Site {
@@ -26,8 +27,9 @@ struct Site {
 }  // namespace
 
 CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corpus,
-                                     const CalibrationOptions& options, Effort effort) {
-  const Index tokens = options.tokens > 0 ? options.tokens : usual_tokens(effort);
+                                     const CalibrationOptions& options, Effort effort,
+                                     bool refines) {
+  const Index tokens = options.tokens > 0 ? options.tokens : usual_tokens(effort, refines);
   if (!options.files.empty()) return {corpus.from_files(options.files, tokens)};
   Index own = effort < Effort::kDefault ? 0 : affordable_continuations(model);
   if (effort == Effort::kBest) own *= 4;
@@ -39,8 +41,9 @@ CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corp
 }
 
 std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
-                                    const CalibrationOptions& options, Effort effort) {
-  CalibrationSupply supply = gather_calibration(model, corpus, options, effort);
+                                    const CalibrationOptions& options, Effort effort,
+                                    bool refines) {
+  CalibrationSupply supply = gather_calibration(model, corpus, options, effort, refines);
   if (supply.continuations > 0) {
     for (Text& text : write_continuations(model, corpus, supply.continuations)) {
       supply.texts.push_back(std::move(text));

@@ -25,11 +25,14 @@ struct CalibrationSupply {
   Index continuations = 0;
 };
 CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corpus,
-                                     const CalibrationOptions& options, Effort effort);
+                                     const CalibrationOptions& options, Effort effort,
+                                     bool refines = false);
 
-// The user's files, or else the built-in text and, from Effort::kDefault up, the model's own.
+// The user's files, or else the built-in text and, from Effort::kDefault up, the model's own. A run
+// that `refines` gets more from each token and spends more on it, so it usually takes fewer.
 std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
-                                    const CalibrationOptions& options, Effort effort);
+                                    const CalibrationOptions& options, Effort effort,
+                                    bool refines = false);
 
 // Puts the texts in an order of which any stretch is a fair sample.
 std::vector<Text> mingled(std::vector<Text> texts);

@@ -5,18 +5,13 @@
 
 #include "base/error.h"
 #include "containers/gguf.h"
+#include "eval/chunks.h"
 #include "model/backward.h"
 #include "model/transforms.h"
 #include "pipeline/folding.h"
 
 namespace bitmill {
 namespace {
-
-std::span<const Text> first_texts(std::span<const Text> texts, Index tokens) {
-  std::size_t count = 0;
-  while (count < texts.size() && tokens > 0) tokens -= std::ssize(texts[count++]);
-  return texts.first(count);
-}
 
 class Planner {
  public:

@@ -91,8 +91,8 @@ class Run {
   QuantizeResult foresee() {
     Workload work{jobs_};
     if (calibration_) {
-      const CalibrationSupply supply =
-          gather_calibration(source_, *corpus_, options_.calibration, calibration_->effort);
+      const CalibrationSupply supply = gather_calibration(
+          source_, *corpus_, options_.calibration, calibration_->effort, calibration_->refines());
       work.calibration_texts = supply.texts;
       work.generated_tokens = supply.continuations;
       note_calibration_tokens(token_count(supply.texts) + supply.continuations);
@@ -109,8 +109,9 @@ class Run {
   QuantizeResult carry_out() {
     require_room();
     if (calibration_ || options_.fold) {
-      texts_ = mingled(calibration_texts(source_, *corpus_, options_.calibration,
-                                         calibration_.value_or(asked_).effort));
+      const Approach approach = calibration_.value_or(asked_);
+      texts_ = mingled(calibration_texts(source_, *corpus_, options_.calibration, approach.effort,
+                                         approach.refines()));
       if (calibration_) set_aside_for_tuning(calibration_->tuning_tokens(token_count(texts_)));
     }
     design_ = make_design(source_, jobs_, {options_, given_, texts_, reshapings_, scratch()});

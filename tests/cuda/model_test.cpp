@@ -72,6 +72,17 @@ TEST_P(GpuModels, EachArchitectureGivesTheProcessorsLogits) {
   }
 }
 
+TEST_P(GpuModels, InputsAreRotatedAsOnTheProcessor) {
+  QuantizeOptions options;
+  options.targets = {"Q4_0"};
+  options.effort = Effort::kNone;
+  options.rotate = true;
+  const Checkpoint model =
+      open_checkpoint({quantized({.layers = 1, .ffn_width = 128, .tied = true}, options)});
+  const auto run = [&] { return converse(model, 5, 2); };
+  EXPECT_LT(worst_row_error(on_gpu(run), run()), 1e-2);
+}
+
 // Rounding is chaotic, so the two files differ; what they lose must not.
 TEST_P(GpuModels, QuantizingAndEvaluatingLoseWhatTheyDoOnTheProcessor) {
   const TinyModel tiny{.layers = 1,
