@@ -15,7 +15,17 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from harness import MODELS, Judge, Stock, Table, Tools, make_parser, model_folder, python_source
+from harness import (
+    MODELS,
+    Argument,
+    Judge,
+    Stock,
+    Table,
+    Tools,
+    make_parser,
+    model_folder,
+    python_source,
+)
 
 TURN = "<|im_start|>{}\n{}<|im_end|>\n"
 
@@ -76,7 +86,7 @@ class Study:
         path = self.tools.work / f"{self.stock.model}-{re.sub('[ -]+', '-', run)}.gguf"
         source = model_folder(self.stock.model)
         done = self.tools.bitmill("quantize", source, "-o", path, "--force", "--to", *run.split())
-        return done.json() | {"seconds": done.seconds, "peak_bytes": done.peak_bytes}
+        return dict(done.json()) | {"seconds": done.seconds, "peak_bytes": done.peak_bytes}
 
     def judge(self, name: str, path: Path) -> list[dict[str, float]]:
         def on(text: Path, chunks: int) -> Any:
@@ -90,7 +100,12 @@ class Study:
     def place(self, name: str, path: Path) -> None:
         """For the plot. `bitmill eval` gives llama-perplexity's figure in a third of the time."""
         text, chunks = next(iter(self.texts.items()))
-        against = ["--against", self.tools.original(self.stock.model), "--text", text]
+        against: list[Argument] = [
+            "--against",
+            self.tools.original(self.stock.model),
+            "--text",
+            text,
+        ]
 
         def measure() -> dict[str, float]:
             kl = self.tools.bitmill("eval", path, *against, "--chunks", chunks).json()["kl"]

@@ -294,7 +294,7 @@ def llama(tools: Tools, options: argparse.Namespace) -> None:
 
     started = time.perf_counter()
     judge = Judge(tools, options.model, text, options.chunks)
-    kl = judge.kl(model)
+    kl = judge.divergence(model)["kl"]
     seconds = time.perf_counter() - started
     judge.base.unlink()
     done = tools.bitmill(*scored, "--against", original)

@@ -253,7 +253,7 @@ class LatticeGrid final : public SearchingGrid<Levels> {
   }
 };
 
-std::unique_ptr<Grid> make(const Format& format) {
+std::unique_ptr<Grid> make_lattice_grid(const Format& format) {
   if (format.lattice->size == 8) return std::make_unique<LatticeGrid<LatticeLevels<8>>>(format);
   return std::make_unique<LatticeGrid<LatticeLevels<4>>>(format);
 }
@@ -261,4 +261,4 @@ std::unique_ptr<Grid> make(const Format& format) {
 }  // namespace
 }  // namespace bitmill::BITMILL_ISA
 
-BITMILL_OFFER(LatticeGridKernels, make)
+BITMILL_OFFER(LatticeGridKernels, make_lattice_grid)

@@ -146,7 +146,7 @@ ProductPath path_for(Index tokens) {
   return {&kEncoding<kPaired<S>>, kStrip, run_strip<S>};
 }
 
-ProductPath choose_path(const Format& format, Index tokens) {
+ProductPath choose_float_path(const Format& format, Index tokens) {
   if (format.storage == Storage::kF32) return path_for<Storage::kF32>(tokens);
   return format.storage == Storage::kF16 ? path_for<Storage::kF16>(tokens)
                                          : path_for<Storage::kBF16>(tokens);
@@ -155,4 +155,4 @@ ProductPath choose_path(const Format& format, Index tokens) {
 }  // namespace
 }  // namespace bitmill::BITMILL_ISA
 
-BITMILL_OFFER(FloatProductKernels, choose_path)
+BITMILL_OFFER(FloatProductKernels, choose_float_path)

@@ -19,7 +19,7 @@ constexpr Index kStepTokens = 1024;
 constexpr Index kHeldOutTokens = 2048;
 constexpr Index kChecks = 3;
 constexpr Index kRowsOfLogits = 256;
-constexpr float kRate = 0.001F;
+constexpr float kRate = 0.002F;
 // While steps are long they add noise, which the short ones at the end take away again.
 constexpr double kWorthGoingOn = 1.1;
 
