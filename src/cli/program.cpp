@@ -196,6 +196,7 @@ class Program {
   static void add_size_options(CLI::App& command, QuantizeOptions& options) {
     command.add_option("--size", options.size, "The most that the file may take, such as 3.5GB")
         ->transform(byte_count())
+        ->check(CLI::Range(Index{1}, Index{1} << 50).description(""))
         ->type_name("SIZE")
         ->excludes("--to");
     command.add_option("--bpw", options.bits_per_weight, "The most bits per weight, such as 3.2")

@@ -18,6 +18,7 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
                     {"method", file.method},
                     {"calibration_tokens", file.calibration_tokens},
                     {"seconds", result.seconds}};
+  document["types_are_chosen"] = file.types_are_chosen;
   document["transforms"] = file.transforms;
   if (!file.recipe_path.empty()) document["recipe"] = file.recipe_path.string();
   if (file.tuning)

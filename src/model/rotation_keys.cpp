@@ -39,7 +39,8 @@ Hadamard read_rotation(const Metadata& metadata, Index width) {
   const Index version = metadata.integer(key("version")).value_or(0);
   const std::string mode = metadata.text(key("sign_mode")).value_or("");
   if ((version != 1 && version != 2) || metadata.text(key("transform")) != kTransform ||
-      metadata.text(key("axis")) != kAxis || (mode != "identity" && mode != "explicit")) {
+      metadata.text(key("axis")) != kAxis || metadata.flag(key("gdn_v_grouped")).value_or(false) ||
+      (mode != "identity" && mode != "explicit")) {
     fail("the {}* keys describe a rotation that is not known", key(""));
   }
   const Index block = metadata.integer(key("block_size")).value_or(0);

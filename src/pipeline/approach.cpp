@@ -166,6 +166,7 @@ bool Job::chooses_types() const {
 std::string Job::method_name() const {
   if (!rounds) return "conversion";
   if (approach.method == Method::kRtn) return "plain rounding";
+  if (approach.refines()) return "error feedback, fitted to the original";
   return approach.feeds_back() ? "error feedback" : "importance-weighted rounding";
 }
 

@@ -40,7 +40,7 @@ QuantizedFile summarize(const Job& job, const fs::path& path) {
   file.path = path;
   file.bytes = gguf_size(job.plan.metadata, job.plan.tensors);
   file.tensors = job.plan.tensors;
-  file.narrow_share = job.plan.narrow_share;
+  if (job.target.preset != nullptr) file.narrow_share = job.plan.narrow_share;
   file.method = job.method_name();
   file.types_are_chosen = job.chooses_types();
   file.transforms = transforms_of(job.plan.metadata);
@@ -114,6 +114,7 @@ class Run {
                                          approach.refines()));
       if (calibration_) set_aside_for_tuning(calibration_->tuning_tokens(token_count(texts_)));
     }
+    if (calibration_ && calibration_->refines()) require_room(survey_disk_bytes(source_, texts_));
     design_ = make_design(source_, jobs_, {options_, given_, texts_, reshapings_, scratch()});
     for (std::size_t i = 0; i < jobs_.size(); ++i)
       result_.files[i] = summarize(jobs_[i], paths_[i]);
@@ -152,8 +153,7 @@ class Run {
   fs::path scratch() const { return outputs_[0].scratch_path(); }
 
   // At once, so that a full disk stops the run early.
-  void require_room() const {
-    Index bytes = 0;
+  void require_room(Index bytes = 0) const {
     for (const QuantizedFile& file : result_.files) bytes += file.bytes;
     require_free_space(outputs_[0].path().parent_path(), bytes);
   }

@@ -169,6 +169,11 @@ double Survey::loss(const Plan& plan) const {
   return sum;
 }
 
+Index survey_disk_bytes(const Checkpoint& model, std::span<const Text> texts) {
+  const ModelConfig config = read_config(model);
+  return config.layers * token_count(texts) * config.width * Index{sizeof(BFloat16)};
+}
+
 Survey survey(const Checkpoint& model, const SurveyRequest& request) {
   return Surveyor(model, request).run();
 }

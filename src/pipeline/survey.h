@@ -41,6 +41,9 @@ struct SurveyRequest {
   bool keeps_row_feedback = false;
 };
 
+// Most of what it puts in its scratch folder: the stream between the layers.
+Index survey_disk_bytes(const Checkpoint& model, std::span<const Text> texts);
+
 Survey survey(const Checkpoint& model, const SurveyRequest& request);
 
 // Gives the plan's open tensors the types, of those listed, with the least predicted KL in a file

@@ -247,7 +247,8 @@ def test_dry_run_foresees_several_targets(tiny, tmp_path):
     ]
     plans = bitmill_json(*command, "--dry-run")
     assert not any(tmp_path.iterdir())
-    for plan, made in zip(plans, bitmill_json(*command), strict=True):
+    assert [plan["types_are_chosen"] for plan in plans] == [True, False]
+    for plan, made in zip(plans, bitmill_json(*command, "--mix", "stock"), strict=True):
         assert {t["name"]: t["type"] for t in plan["tensors"]} == types(made["output"])
         assert (plan["bytes"], plan["roles"]) == (made["bytes"], made["roles"])
         assert 0 < plan["estimate"]["calibration_seconds"] < plan["estimate"]["seconds"] < 60
