@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/parallel.h"
 #include "containers/gguf.h"
+#include "containers/rearrange.h"
 #include "kernels/dense.h"
 #include "methods/correction.h"
 #include "model/architecture.h"
@@ -91,14 +91,10 @@ class Fitter {
     std::vector<Tensor> matrices;
     for (const Linear& linear : projection.matrices) {
       const Tensor& tensor = model_.at(linear.name);
-      const TensorInfo info{tensor.name, tensor.shape, &float_format(Storage::kF32)};
-      std::vector<std::byte> bytes(info.bytes());
-      const MatrixView values(reinterpret_cast<float*>(bytes.data()), info.rows(), info.cols());
-      parallel_ranges(info.rows(), kSlabRows, [&](Index first, Index count) {
-        tensor.read_floats(first, values.row_range(first, count));
-        change(first, values.row_range(first, count));
-      });
-      matrices.push_back(memory_tensor(info, std::move(bytes)));
+      matrices.push_back(computed(tensor, tensor.shape, [&](Index first, MatrixView rows) {
+        tensor.read_floats(first, rows);
+        change(first, rows);
+      }));
     }
     writer_.write(matrices, correction.hessian(), importance);
   }
