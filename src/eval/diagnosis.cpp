@@ -101,7 +101,7 @@ std::vector<TensorLoss> tensor_losses(const Checkpoint& model, const Checkpoint*
 }
 
 std::vector<Outliers> find_outliers(const Checkpoint& model, std::span<const Text> texts) {
-  if (!can_calibrate(model)) return {};
+  if (!runs_without_experts(model)) return {};
   texts = first_texts(texts, kOutlierTokens);
   Forward forward(model);
   const ModelConfig& config = forward.config();

@@ -226,7 +226,7 @@ class Backward {
 }  // namespace
 
 bool can_backpropagate(const Checkpoint& model) {
-  if (!can_calibrate(model)) return false;
+  if (!runs_without_experts(model)) return false;
   ModelConfig config;
   try {
     config = read_config(model);

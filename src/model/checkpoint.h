@@ -43,8 +43,8 @@ Metadata open_tokenizer_metadata(const ModelLocation& location);
 // Whether the forward pass knows this architecture.
 bool can_run(const Checkpoint& checkpoint);
 
-// Whether statistics can be gathered for each of its matrices, as they cannot for experts.
-bool can_calibrate(const Checkpoint& checkpoint);
+// Whether, besides, every token goes through every matrix.
+bool runs_without_experts(const Checkpoint& checkpoint);
 
 // Fails unless the model can be run and each tensor is present with the shape that the keys imply.
 ModelConfig read_config(const Checkpoint& checkpoint);

@@ -43,8 +43,11 @@ void ExpertMixer::choose(const Experts& experts, ConstMatrixView scores, Index u
   }
 }
 
-void ExpertMixer::run_expert(const Expert& expert, FeedForward kind, ConstMatrixView input,
-                             Index first, Index count) {
+void ExpertMixer::run_expert(const Experts& experts, Index index, FeedForward kind,
+                             ConstMatrixView input) {
+  const Expert& expert = experts.each[index];
+  const Index first = first_rows_[index];
+  const Index count = first_rows_[index + 1] - first;
   thread_local Matrix gathered;
   thread_local Matrix scratch;
   gathered.reshape(count, input.cols);
@@ -54,6 +57,16 @@ void ExpertMixer::run_expert(const Expert& expert, FeedForward kind, ConstMatrix
       multiply_and_activate(cpu_device(), expert.in, gathered.view(), nullptr, kind, scratch);
   multiply_all(cpu_device(), expert.out, inner, nullptr, outputs_.view().row_range(first, count),
                Finish::kStore);
+  if (!records_) return;
+  const auto add_squares = [&](ConstMatrixView rows, std::span<float> all) {
+    for (Index i = 0; i < count; ++i) {
+      dispatch<RowKernels>().add_products(all.subspan(index * rows.cols, rows.cols), rows[i],
+                                          rows[i]);
+    }
+  };
+  usage_.tokens[index] += static_cast<float>(count);
+  add_squares(gathered.view(), usage_.input_squares);
+  add_squares(inner, usage_.inner_squares);
 }
 
 void ExpertMixer::run(const Experts& experts, const ModelConfig& config, ConstMatrixView scores,
@@ -61,6 +74,11 @@ void ExpertMixer::run(const Experts& experts, const ModelConfig& config, ConstMa
   const Index used = config.experts_used;
   choose(experts, scores, used);
   outputs_.reshape(std::ssize(choices_), out.cols);
+  if (records_) {
+    usage_.tokens.resize(config.experts);
+    usage_.input_squares.resize(config.experts * input.cols);
+    usage_.inner_squares.resize(config.experts * experts.each[0].out.matrices[0].weights.cols());
+  }
   const auto tokens_of = [&](Index expert) {
     return first_rows_[expert + 1] - first_rows_[expert];
   };
@@ -70,10 +88,7 @@ void ExpertMixer::run(const Experts& experts, const ModelConfig& config, ConstMa
   }
   // The busiest go first, so that threads finish together.
   std::ranges::sort(busy, std::greater(), tokens_of);
-  const auto run_busy = [&](Index i) {
-    run_expert(experts.each[busy[i]], config.feed_forward, input, first_rows_[busy[i]],
-               tokens_of(busy[i]));
-  };
+  const auto run_busy = [&](Index i) { run_expert(experts, busy[i], config.feed_forward, input); };
   // With enough experts, each thread takes whole ones and never waits for another.
   if (std::ssize(busy) >= Index{4} * thread_count()) {
     parallel_for(std::ssize(busy), run_busy);

@@ -101,16 +101,6 @@ Forward::Forward(const Checkpoint& checkpoint)
     layer_inputs_ = std::make_unique<LayerInputs>(checkpoint, config_);
 }
 
-void Forward::set_observer(Observer observer) {
-  if (observer && config_.experts > 0) {
-    fail(
-        "{}: a mixture of experts cannot be calibrated; use --effort none, or --effort fast with "
-        "an --imatrix from llama-imatrix",
-        origin_);
-  }
-  observer_ = std::move(observer);
-}
-
 ConstMatrixView Forward::prepare(const Projection& projection, ConstMatrixView input) {
   if (projection.norm.present()) {
     normalized_.reshape(input.rows, input.cols);

@@ -41,8 +41,9 @@ class Forward {
 
   const ModelConfig& config() const { return config_; }
   Device& device() const { return device_; }
-  // Fails unless the model can be calibrated.
-  void set_observer(Observer observer);
+  // It is not shown the input of experts, which the mixer can record.
+  void set_observer(Observer observer) { observer_ = std::move(observer); }
+  ExpertMixer& mixer() { return mixer_; }
 
   // With `kept` given, only those rows are finished, and they move to the top of `states`.
   void run_layer(const Layer& layer, std::span<const Segment> segments, MatrixView states,

@@ -265,7 +265,7 @@ bool ModelKeys::has_tensor(Index layer, std::string_view role) const {
   return checkpoint_.find(fmt::format("blk.{}.{}.weight", layer, role)) != nullptr;
 }
 
-bool can_calibrate(const Checkpoint& checkpoint) {
+bool runs_without_experts(const Checkpoint& checkpoint) {
   return can_run(checkpoint) &&
          ModelKeys(architecture_of(checkpoint), checkpoint).size("expert_count", 0) == 0;
 }

@@ -16,10 +16,9 @@ void refuse(const QuantizeOptions& options, const std::string& reason) {
 }
 
 std::string cannot_calibrate(const Checkpoint& source) {
-  return fmt::format("{}: bitmill cannot {} this model (architecture '{}'), so it cannot calibrate",
-                     source.origin,
-                     can_run(source) ? "gather statistics for the experts of" : "run",
-                     source.metadata.text("general.architecture").value_or(""));
+  return fmt::format(
+      "{}: bitmill cannot run this model (architecture '{}'), so it cannot calibrate",
+      source.origin, source.metadata.text("general.architecture").value_or(""));
 }
 
 // Whether this tensor would be noise without importance, and there is a way to get it some.
@@ -31,7 +30,7 @@ bool needs_importance(const Checkpoint& source, const Plan& plan, const TensorIn
   // A table that is only looked up has no input, and llama-imatrix does not record a head's.
   const bool is_table = tensor.name.ends_with("token_embd.weight");
   if (!is_table && tensor.name != "output.weight") return true;
-  return can_calibrate(source) && head_tensor(source).name == tensor.name;
+  return can_run(source) && head_tensor(source).name == tensor.name;
 }
 
 std::set<std::string> tensors_lacking_importance(const Checkpoint& source, const Plan& plan,
@@ -56,7 +55,7 @@ void supply_importance(Job& job, const Checkpoint& source, const QuantizeOptions
   if (options.method == Method::kRtn) {
     return notice(need + ", and --method rtn gives none: expect a poor model.");
   }
-  if (!can_calibrate(source)) {
+  if (!can_run(source)) {
     return refuse(options,
                   fmt::format("{}, and {}; give an --imatrix from llama-imatrix that has it",
                               cannot_calibrate(source), need));
@@ -188,7 +187,7 @@ Job make_job(const Checkpoint& source, const Target& target, const QuantizeOptio
     job.approach = {asked.effort, Method::kRtn, false};
   } else if (!asked.calibrates) {
     supply_importance(job, source, options, given);
-  } else if (!can_calibrate(source)) {
+  } else if (!can_run(source)) {
     fail("{}; use --effort none, or --effort fast with --imatrix FILE", cannot_calibrate(source));
   }
   finish_metadata(job, source, options, given);

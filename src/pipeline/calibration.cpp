@@ -70,7 +70,8 @@ void check_finite(const Checkpoint& model, std::string_view matrix, std::span<co
 }
 
 Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
-                 InputStatistics::Detail detail, std::string task, const UseStatistics& use) {
+                 InputStatistics::Detail detail, std::string task, const UseStatistics& use,
+                 const UseExperts& use_experts) {
   Forward forward(model);
   const ModelConfig& config = forward.config();
   const Index tokens = token_count(texts);
@@ -88,6 +89,7 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
     site->statistics.add(input);
   };
   forward.set_observer(observe);
+  forward.mixer().take_usage();
   const auto hand_over = [&] {
     for (const Site& site : sites) {
       check_finite(model, site.readers[0], site.statistics.importance());
@@ -98,8 +100,18 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
 
   LayerStream stream(model, forward, texts);
   for (Index i = 0; i < config.layers; ++i) {
-    stream.run(load_layer(model, config, i, load_draft), progress);
+    const Layer layer = load_layer(model, config, i, load_draft);
+    stream.run(layer, progress);
     hand_over();
+    if (!layer.experts) continue;
+    const ExpertUsage usage = forward.mixer().take_usage();
+    const Expert& any = layer.experts->each[0];
+    for (const auto& [projection, squares] :
+         {std::pair{&any.in, &usage.input_squares}, std::pair{&any.out, &usage.inner_squares}}) {
+      check_finite(model, projection->matrices[0].name, *squares);
+      for (const Linear& stack : projection->matrices)
+        use_experts(stack.name, {*squares, usage.tokens});
+    }
   }
   const Projection head = load_head(model, config, [](const Tensor&) { return Weights(); });
   for (Index first = 0; first < tokens; first += kBatchTokens) {

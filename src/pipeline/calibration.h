@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "containers/imatrix.h"
 #include "methods/statistics.h"
 #include "pipeline/corpus.h"
 
@@ -43,9 +44,13 @@ void check_finite(const Checkpoint& model, std::string_view matrix, std::span<co
 // Is given the names of the tensors that read one input, and what was learnt about that input.
 using UseStatistics = std::function<void(std::span<const std::string>, const InputStatistics&)>;
 
+// Likewise for a stack of experts, each of which sees only its own tokens.
+using UseExperts = std::function<void(const std::string&, const ImatrixEntry&)>;
+
 // Runs the texts through the model a layer at a time, the head last. Each layer's statistics are
 // handed over and dropped before the next is read. Returns the stream as the last layer left it.
 Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
-                 InputStatistics::Detail detail, std::string task, const UseStatistics& use);
+                 InputStatistics::Detail detail, std::string task, const UseStatistics& use,
+                 const UseExperts& use_experts);
 
 }  // namespace bitmill

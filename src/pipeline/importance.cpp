@@ -28,11 +28,12 @@ ImatrixResult collect(const Checkpoint& model, const EvaluationSet& set, Index c
       for (float& mean : entry.sums) mean *= tokens;
       for (const std::string& name : names) part.entries[name] = entry;
     };
-    Matrix states =
-        calibrate(model, rounds[i], InputStatistics::Detail::kSquares,
-                  rounds.size() == 1 ? "Calibrating"
-                                     : fmt::format("Calibrating, {} of {}", i + 1, rounds.size()),
-                  record);
+    Matrix states = calibrate(
+        model, rounds[i], InputStatistics::Detail::kSquares,
+        rounds.size() == 1 ? "Calibrating"
+                           : fmt::format("Calibrating, {} of {}", i + 1, rounds.size()),
+        record,
+        [&](const std::string& name, const ImatrixEntry& entry) { part.entries[name] = entry; });
     result.imatrix.merge(part);
     if (!options.scores) continue;
     ModelPredictor head(model, load_draft);

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
+#include <numeric>
 
 #include "methods/error_feedback.h"
 
@@ -21,6 +23,33 @@ std::vector<float> guess_importance(const Checkpoint& source, const Tensor& tens
   for (std::size_t i = 0; i < importance.size(); ++i) {
     const float size = std::hypot(importance[i], biases.empty() ? 0 : biases[i]);
     importance[i] = std::pow(std::min(size, 1e6F), 4.0F);
+  }
+  return importance;
+}
+
+// `importance` is for one matrix, for each of a stack in turn, or empty.
+void write_by_importance(const Tensor& tensor, std::size_t index, std::span<const float> importance,
+                         TargetFiles& files) {
+  const std::size_t width = importance.empty() ? 0 : tensor.cols();
+  std::deque<NearestRounding> methods;
+  std::vector<const Rounding*> roundings;
+  do {
+    roundings.push_back(&methods.emplace_back(importance.subspan(roundings.size() * width, width)));
+  } while (roundings.size() * width < importance.size());
+  files.write(index, roundings);
+}
+
+// A few tokens say little of an expert, so each is taken to have seen some more, the same in every
+// column. One that saw none gets plain rounding.
+std::vector<float> expert_importance(const ImatrixEntry& entry) {
+  constexpr float kDoubtedTokens = 16;
+  std::vector<float> importance = entry.importance();
+  const std::size_t cols = importance.size() / entry.counts.size();
+  for (std::size_t expert = 0; expert < entry.counts.size(); ++expert) {
+    const std::span own = std::span(importance).subspan(expert * cols, cols);
+    const float mean = std::accumulate(own.begin(), own.end(), 0.0F) / static_cast<float>(cols);
+    const float share = kDoubtedTokens / (kDoubtedTokens + entry.counts[expert]);
+    for (float& value : own) value = std::lerp(value, mean, share);
   }
   return importance;
 }
@@ -58,10 +87,23 @@ void write_calibrated(const CalibratedWriter& writer, std::span<const Text> text
     }
     writer.write(matrices, statistics.products(), statistics.importance());
   };
+  std::map<Index, Index> unreached;  // By layer.
+  const auto write_experts = [&](const std::string& name, const ImatrixEntry& entry) {
+    if (!only.empty() && !only.contains(name)) return;
+    const Tensor& stack = writer.model.at(name);
+    write_by_importance(stack, &stack - writer.model.tensors.data(), expert_importance(entry),
+                        writer.files);
+    unreached[role_of(name).layer] = std::ranges::count(entry.counts, 0.0F);
+  };
   using Detail = InputStatistics::Detail;
   calibrate(writer.model, texts,
             writer.approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
-            "Calibrating and quantizing", write);
+            "Calibrating and quantizing", write, write_experts);
+  Index count = 0;
+  for (const auto& [layer, experts] : unreached) count += experts;
+  if (count == 0) return;
+  notice(fmt::format("Calibration never reached {} of the {} experts; they get plain rounding.",
+                     count, std::ssize(unreached) * read_config(writer.model).experts));
 }
 
 void write_the_rest(const Checkpoint& source, const GivenImportance& given, TargetFiles& files) {
@@ -80,14 +122,7 @@ void write_the_rest(const Checkpoint& source, const GivenImportance& given, Targ
     const bool guesses = !given.empty() && !given.has(tensor.name);
     const std::vector<float> importance =
         guesses ? guess_importance(source, tensor) : given.of(tensor.name);
-    const std::size_t width = importance.empty() ? 0 : tensor.cols();
-    std::deque<NearestRounding> methods;
-    std::vector<const Rounding*> roundings;
-    do {
-      roundings.push_back(
-          &methods.emplace_back(std::span(importance).subspan(roundings.size() * width, width)));
-    } while (roundings.size() * width < importance.size());
-    files.write(i, roundings);
+    write_by_importance(tensor, i, importance, files);
     if (progress) progress->advance(static_cast<double>(tensor.elements()));
   }
 }

@@ -173,10 +173,7 @@ TEST_F(Families, WhatCannotBeDoneWithEachIsKnown) {
   }
   for (const char* type : {"gemma4_text", "mixtral", "qwen3_5_text"})
     EXPECT_FALSE(can_backpropagate(open(type))) << type;
-  const Checkpoint mixture = open("mixtral");
-  EXPECT_FALSE(can_calibrate(mixture));
-  EXPECT_THAT([&] { Forward(mixture).set_observer([](auto&, auto) {}); },
-              FailsWith("experts", "--effort none"));
+  EXPECT_FALSE(runs_without_experts(open("mixtral")));
 }
 
 }  // namespace

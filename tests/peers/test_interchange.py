@@ -5,10 +5,32 @@ import numpy as np
 import pytest
 
 from programs import CALIBRATION_TEXT, bitmill, bitmill_json, llama, llama_scores, our_scores
+from tiny_models import save_model
 
 
 def weights(path):
     return {tensor.name: tensor.data.tobytes() for tensor in gguf.GGUFReader(path).tensors}
+
+
+def test_each_expert_has_the_importance_that_llama_imatrix_finds(tmp_path):
+    save_model(tmp_path / "model", "mixtral", num_key_value_heads=2, num_local_experts=4)
+    model, ours, theirs = (tmp_path / f"{name}.gguf" for name in ("model", "ours", "theirs"))
+    bitmill("convert", tmp_path / "model", "-o", model, "--to", "F32")
+    text = ["-m", model, "-f", CALIBRATION_TEXT, "-c", 128, "--chunks", 8, "--no-ppl"]
+    bitmill("llama-imatrix", *text, "-o", ours)
+    llama("imatrix", *text, "-o", theirs)
+    found = {tensor.name: tensor.data for tensor in gguf.GGUFReader(ours).tensors}
+    stacks = [tensor for tensor in gguf.GGUFReader(theirs).tensors if "_exps" in tensor.name]
+    assert len(stacks) == 2 * 3 * 2
+    for tensor in stacks:
+        # A token that is torn between two experts may go either way.
+        assert np.abs(found[tensor.name] - tensor.data).sum() < 0.03 * tensor.data.sum()
+
+    def kl(*options):
+        path = tmp_path / "out.gguf"
+        return bitmill_json("quantize", model, "-o", path, "--force", *options)["kl"]
+
+    assert kl("--tokens", 2048) < kl("--method", "rtn")
 
 
 def test_llama_quantize_uses_our_legacy_imatrix(tiny, tmp_path):

@@ -2,11 +2,12 @@
 
 #include "base/parallel.h"
 #include "containers/gguf.h"
+#include "containers/rearrange.h"
 #include "model/transforms.h"
 #include "pipeline/importance.h"
 #include "pipeline/smallest.h"
+#include "support/families.h"
 #include "support/support.h"
-#include "support/tiny_model.h"
 
 namespace bitmill {
 namespace {
@@ -253,6 +254,26 @@ TEST_F(Quantize, TuningMendsAWrongNormOnTextThatItHasNotSeen) {
   const Tuning tuning = tune(original, corpus.built_in(12000), file, outputs_ / "scratch");
   EXPECT_LT(tuning.after, tuning.before);
   EXPECT_LT(kl(), 0.9 * before);
+}
+
+TEST_F(Quantize, AnExpertThatCalibrationNeverReachesGetsPlainRounding) {
+  TinyModel model = family_member("mixtral");
+  model.settings["num_experts_per_tok"] = 1;
+  use(model, family_weights(model, inputs_ / "scratch"));
+  options_.targets = {"Q4_0"};
+  options_.check = false;
+  options_.calibration.tokens = 8;  // Too few for its twelve experts.
+  const auto experts = [&](Effort effort, const char* name) {
+    options_.effort = effort;
+    options_.output = outputs_ / name;
+    return unstacked(open_checkpoint({run().path}).at("blk.0.ffn_up_exps.weight"));
+  };
+  const std::vector<Tensor> plain = experts(Effort::kNone, "plain.gguf");
+  const std::vector<Tensor> calibrated = experts(Effort::kDefault, "calibrated.gguf");
+  Index same = 0;
+  for (std::size_t i = 0; i < plain.size(); ++i)
+    same += bytes_of(plain[i]) == bytes_of(calibrated[i]) ? 1 : 0;
+  EXPECT_THAT(same, AllOf(Gt(3), Le(11)));
 }
 
 TEST_F(Quantize, TheBytesAreTheSameForAnyNumberOfThreads) {
