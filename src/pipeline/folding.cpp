@@ -82,7 +82,7 @@ class Folder {
     if (judge_.rotates_inputs) {
       known_ = trial(finished(model_), "Trying --rotate");
     } else {
-      for (const auto& [name, entry] : plain.tensors) known_.tensors[name] = entry;
+      known_.tensors = plain.tensors;
     }
     keep_the_better({{"scaling", std::move(scalings)}});
     // The rotation that follows would undo all that these gain.
@@ -99,9 +99,10 @@ class Folder {
   }
 
   Folded reshape(std::span<const Reshaping> reshapings) const {
+    if (reshapings.size() == 1) return {finished(reshapings[0].of(model_)), reshapings[0]};
     const Reshaping* best = reshapings.data();
     double least = INFINITY;
-    for (const Reshaping& reshaping : reshapings.size() > 1 ? reshapings : reshapings.first(0)) {
+    for (const Reshaping& reshaping : reshapings) {
       const Checkpoint model = finished(reshaping.of(model_));
       const std::string task =
           fmt::format("Trying the stream {}{}", reshaping.pads ? "padded" : "unpadded",
