@@ -15,6 +15,13 @@ Matrix copy_into(Allocator& allocator, const Matrix& matrix, Device& device) {
 
 }  // namespace
 
+ConstMatrixView Device::place(ConstMatrixView values, Matrix& room) {
+  if (accelerator() == nullptr) return values;
+  room.reshape(values.rows, values.cols);
+  copy(values, room.view());
+  return room.view();
+}
+
 Matrix Device::to_device(Matrix matrix) {
   return accelerator() == nullptr ? std::move(matrix) : copy_into(*this, matrix, *this);
 }

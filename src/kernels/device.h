@@ -22,6 +22,9 @@ class Device : public Allocator {
   // Null for the processor.
   virtual Accelerator* accelerator() { return nullptr; }
 
+  // Where weights and sums of products are kept, and multiplied.
+  virtual Device& product_device() { return *this; }
+
   // The host's memory that is quickest to copy to, and slow to get.
   virtual Allocator& transfer_memory() { return host_memory(); }
 
@@ -37,6 +40,11 @@ class Device : public Allocator {
   virtual void attend(const Attention& attention) = 0;
   virtual void normalize(const Norm& norm, ConstMatrixView input, MatrixView out) = 0;
   virtual void rotate(const Hadamard& hadamard, ConstMatrixView input, MatrixView out) = 0;
+
+  // `factors`, one for each row, are in the host's memory.
+  virtual void scale_rows(ConstMatrixView input, std::span<const float> factors,
+                          MatrixView out) = 0;
+  virtual void subtract(ConstMatrixView input, MatrixView from) = 0;
 
   // Each adds to a sum over the rows of `input`: each column's square, or the upper triangle of the
   // products of columns.
@@ -66,7 +74,8 @@ class Device : public Allocator {
     return values;
   }
 
-  // On the processor, these two cost nothing.
+  // On the processor, these three cost nothing. The first may use `room`, which is on this device.
+  ConstMatrixView place(ConstMatrixView values, Matrix& room);
   Matrix to_device(Matrix matrix);
   Matrix to_host(Matrix matrix);
 };
@@ -76,6 +85,8 @@ Device& cpu_device();
 // The one that new weights, caches and forward passes go to. It is the processor, unless a
 // DeviceScope lives.
 Device& active_device();
+// Null if the processor multiplies the active device's weights.
+inline Accelerator* product_accelerator() { return active_device().product_device().accelerator(); }
 
 class DeviceScope {
  public:

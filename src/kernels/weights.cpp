@@ -18,7 +18,7 @@ Weights::Weights(const Format& format, Index rows, Index cols)
     : format_(&format),
       rows_(rows),
       cols_(cols),
-      device_(&active_device()),
+      device_(&active_device().product_device()),
       arranged_(device_->bytes_for(format, rows, cols), *device_),
       integer_kernels_(&dispatch<IntegerProductKernels>()) {
   assert(format.fits(cols));

@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "methods/cholesky.h"
 #include "methods/factor.h"
-#include "simd/isa.h"
 
 namespace bitmill {
 namespace {
@@ -25,18 +24,12 @@ void Correction::note_input(ConstMatrixView input) {
 }
 
 void Correction::note_wanted(ConstMatrixView wanted) {
-  misses_.reshape(wanted.rows, rows_);
-  device_.copy(wanted, misses_.view());
+  joined_.reshape(wanted.rows, cols_ + rows_);
+  device_.copy(wanted, joined_.view().col_range(cols_, rows_));
 }
 
 void Correction::add(ConstMatrixView reached) {
-  reached_.reshape(reached.rows, rows_);
-  device_.copy(reached, reached_.view());
-  for (Index token = 0; token < reached.rows; ++token) {
-    dispatch<RowKernels>().combine(misses_.view().row(token), misses_[token], 1, reached_[token],
-                                   -1);
-  }
-  device_.copy(misses_.view(), joined_.view().col_range(cols_, rows_));
+  device_.subtract(reached, joined_.view().col_range(cols_, rows_));
   statistics_.add(joined_.view());
 }
 
@@ -52,18 +45,23 @@ std::vector<float> Correction::importance() const {
 
 Matrix Correction::solve() const {
   Matrix result(rows_, cols_);
-  Matrix factor(cols_, cols_);
-  device_.copy(hessian(), factor.view());
-  std::vector<float> diagonal(cols_);
-  for (Index i = 0; i < cols_; ++i) diagonal[i] = factor[i][i];
-  diagonal = damped(std::move(diagonal), kRidge);
-  for (Index i = 0; i < cols_; ++i) factor[i][i] = diagonal[i];
-  if (!factor_cholesky(factor)) return result;
-
-  Matrix transposed(cols_, rows_);
+  const std::vector<float> diagonal = damped(diagonal_of(hessian()), kRidge);
+  Matrix factor(cols_, cols_, device_);
+  Matrix transposed(cols_, rows_, device_);
   device_.copy(statistics_.products().row_range(0, cols_).col_range(cols_, rows_),
                transposed.view());
-  solve_cholesky(factor.view(), transposed.view());
+  if (Accelerator* accelerator = device_.accelerator()) {
+    std::vector<Index> order(cols_);
+    std::iota(order.begin(), order.end(), 0);
+    if (!accelerator->factor(hessian(), diagonal, order, factor.view())) return result;
+    accelerator->solve(factor.view(), transposed.view());
+    transposed = accelerator->to_host(std::move(transposed));
+  } else {
+    device_.copy(hessian(), factor.view());
+    for (Index i = 0; i < cols_; ++i) factor[i][i] = diagonal[i];
+    if (!factor_cholesky(factor)) return result;
+    solve_cholesky(factor.view(), transposed.view());
+  }
   parallel_ranges(rows_, 16, [&](Index first, Index count) {
     for (Index col = 0; col < cols_; ++col) {
       for (Index row = first; row < first + count; ++row)

@@ -32,8 +32,6 @@ class Correction {
   // Of each token's input and miss side by side, which holds their products too.
   InputStatistics statistics_;
   Matrix joined_{device_};
-  Matrix misses_;
-  Matrix reached_;
 };
 
 }  // namespace bitmill

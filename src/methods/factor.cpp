@@ -12,13 +12,6 @@
 namespace bitmill {
 namespace {
 
-std::vector<float> diagonal_of(ConstMatrixView matrix) {
-  std::vector<float> diagonal(matrix.rows);
-  active_device().copy(ConstMatrixView(matrix.data, matrix.rows, 1, matrix.stride + 1),
-                       MatrixView(diagonal.data(), matrix.rows, 1));
-  return diagonal;
-}
-
 bool is_finite(std::span<const float> values) {
   return find_beyond(values, std::numeric_limits<float>::max()) < 0;
 }
@@ -92,7 +85,7 @@ bool prepare(ConstMatrixView hessian, const std::vector<float>& diagonal, Tiles 
   factor.weights.assign(hessian.rows, 0);
   if (Accelerator* accelerator = active_device().accelerator()) {
     if (!factor_on(*accelerator, hessian, diagonal, factor)) return false;
-    if (tiles.size == 1) {
+    if (tiles.size == 1 && tiles.adjacent) {
       const std::vector<float> pivots = diagonal_of(factor.feedback.view());
       for (Index place = 0; place < hessian.rows; ++place) {
         factor.weights[factor.order[place]] = pivots[place] * pivots[place];
@@ -100,7 +93,7 @@ bool prepare(ConstMatrixView hessian, const std::vector<float>& diagonal, Tiles 
       factor.accelerator = accelerator;
       return true;
     }
-    // Codebooks are searched on the processor.
+    // Codebooks and waves of rows are rounded on the processor.
     factor.feedback = accelerator->to_host(std::move(factor.feedback));
   } else {
     reorder(hessian, diagonal, factor.order, factor.feedback);
@@ -112,6 +105,13 @@ bool prepare(ConstMatrixView hessian, const std::vector<float>& diagonal, Tiles 
 }
 
 }  // namespace
+
+std::vector<float> diagonal_of(ConstMatrixView matrix) {
+  std::vector<float> diagonal(matrix.rows);
+  active_device().copy(ConstMatrixView(matrix.data, matrix.rows, 1, matrix.stride + 1),
+                       MatrixView(diagonal.data(), matrix.rows, 1));
+  return diagonal;
+}
 
 std::vector<float> damped(std::vector<float> diagonal, Damping damping,
                           std::span<const float> importance) {

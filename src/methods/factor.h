@@ -21,6 +21,9 @@ inline constexpr Damping kPublishedDamping{.of_mean = 0.01F};
 // A few tokens with enormous activations swamp the mean, so this goes by the median.
 inline constexpr Damping kBroadDamping{.of_median = 0.05F, .of_itself = 0.1F};
 
+// Of a matrix on the active device.
+std::vector<float> diagonal_of(ConstMatrixView matrix);
+
 // `importance`, from other text, takes the place of the diagonal in `of_itself`.
 std::vector<float> damped(std::vector<float> diagonal, Damping damping,
                           std::span<const float> importance = {});

@@ -73,29 +73,31 @@ double relative_error(ConstMatrixView rows, const Format& format, const Rounding
 
 }  // namespace
 
-ChainedMoments::ChainedMoments(Index size, Index longest_chain) : diagonal_(size) {
+ChainedMoments::ChainedMoments(Index size, Index longest_chain, Device& device)
+    : device_(&device), diagonal_(size, device) {
   if (longest_chain == 0) return;
   const Index step = round_up(ceil_div(size, ceil_div(size, longest_chain)), kSlabRows);
   for (Index first = 0; first < size; first += step) {
-    chains_.emplace_back(std::min(step, size - first), std::min(step, size - first));
+    chains_.emplace_back(std::min(step, size - first), std::min(step, size - first), device);
   }
 }
 
 void ChainedMoments::add(ConstMatrixView values) {
-  parallel_ranges(values.cols, 256, [&](Index first, Index count) {
-    for (Index row = 0; row < values.rows; ++row) {
-      dispatch<RowKernels>().add_products(std::span(diagonal_).subspan(first, count),
-                                          values[row] + first, values[row] + first);
-    }
-  });
+  device_->add_squares(values, diagonal_.data());
   Index first = 0;
   for (Matrix& chain : chains_) {
-    cpu_device().add_products(values.col_range(first, chain.cols()), chain.view());
+    device_->add_products(values.col_range(first, chain.cols()), chain.view());
     first += chain.cols();
   }
 }
 
+std::vector<float> ChainedMoments::diagonal() const {
+  const std::vector<double> sums = device_->download(diagonal_);
+  return {sums.begin(), sums.end()};
+}
+
 std::vector<Factor> ChainedMoments::factors(Damping damping, Tiles (*tiles)(Index)) const {
+  const DeviceScope scope(*device_);
   std::vector<Factor> factors;
   for (const Matrix& chain : chains_) {
     std::optional<Factor> factor = make_factor(chain.view(), damping, tiles(chain.rows()));
@@ -113,9 +115,10 @@ Weighing::Weighing(const ChainedMoments& moments, std::span<const Factor> factor
   fed_back = factors.empty() ? plain : divided(std::move(fed_back), divisor);
 }
 
-SiteMoments::SiteMoments(Index cols, std::span<const Index> rows, Index longest_row_chain)
-    : input_(cols, kLongestColumnChain) {
-  for (const Index count : rows) gradients_.emplace_back(count, longest_row_chain);
+SiteMoments::SiteMoments(Index cols, std::span<const Index> rows, Index longest_row_chain,
+                         Device& device)
+    : device_(&device), input_(cols, kLongestColumnChain, device) {
+  for (const Index count : rows) gradients_.emplace_back(count, longest_row_chain, device);
   for (std::size_t i = 0; i < kInputBlocks.size(); ++i) {
     squared_peaks_[i].resize(ceil_div(cols, kInputBlocks[i]));
   }
@@ -123,7 +126,7 @@ SiteMoments::SiteMoments(Index cols, std::span<const Index> rows, Index longest_
 
 // A token counts in H by the size of its gradient. Without that, the few with enormous activations,
 // whose errors hardly matter, would make their matrices seem a thousand times too sensitive.
-void SiteMoments::add(ConstMatrixView input, ConstMatrixView gradients) {
+void SiteMoments::add(ConstMatrixView input, ConstMatrixView gradients, Matrix& room) {
   const RowKernels& kernels = dispatch<RowKernels>();
   std::vector<float> weights(input.rows);
   parallel_for(input.rows, [&](Index token) {
@@ -136,21 +139,22 @@ void SiteMoments::add(ConstMatrixView input, ConstMatrixView gradients) {
     if (weights[token] > loudest) shares[token] = loudest / std::exchange(weights[token], loudest);
   }
 
-  thread_local Matrix storage;
-  const ConstMatrixView tempered = weigh_rows(gradients, shares, storage);
+  const ConstMatrixView tempered =
+      weigh_rows(*device_, device_->place(gradients, room), shares, room);
   Index first = 0;
   for (ChainedMoments& moments : gradients_) {
-    moments.add(tempered.col_range(first, std::ssize(moments.diagonal())));
-    first += std::ssize(moments.diagonal());
+    moments.add(tempered.col_range(first, moments.size()));
+    first += moments.size();
   }
   if (std::ssize(token_weights_) - input.rows >= kTokensForColumns) return;
-  const ConstMatrixView counted = weigh_rows(input, weights, storage);
-  input_.add(counted);
-  parallel_for(std::ssize(kInputBlocks), [&](Index i) {
+  input_.add(weigh_rows(*device_, device_->place(input, room), weights, room));
+  parallel_ranges(input.cols, kInputBlocks.back(), [&](Index start, Index count) {
     for (Index token = 0; token < input.rows; ++token) {
-      for (Index col = 0; col + kInputBlocks[i] <= input.cols; col += kInputBlocks[i]) {
-        const float peak = kernels.peak(counted.row(token).subspan(col, kInputBlocks[i]));
-        squared_peaks_[i][col / kInputBlocks[i]] += peak * peak;
+      for (std::size_t i = 0; i < kInputBlocks.size(); ++i) {
+        for (Index col = start; col + kInputBlocks[i] <= start + count; col += kInputBlocks[i]) {
+          const float peak = kernels.peak(input.row(token).subspan(col, kInputBlocks[i]));
+          squared_peaks_[i][col / kInputBlocks[i]] += weights[token] * peak * peak;
+        }
       }
     }
   });
@@ -176,7 +180,7 @@ InputNoise SiteMoments::input_noise() const {
   for (std::size_t i = 0; i < kInputBlocks.size(); ++i) {
     // An error is uniform over a step, and the peak is 127 steps.
     const std::vector<float> variances = divided(squared_peaks_[i], 12 * 127 * 127 * weight_);
-    for (Index col = 0; col < std::ssize(input_.diagonal()); ++col) {
+    for (Index col = 0; col < input_.size(); ++col) {
       noise[i].push_back(variances[col / kInputBlocks[i]]);
     }
   }

@@ -14,20 +14,23 @@
 // input and G those of its output's gradient, under labels that the model itself would draw.
 namespace bitmill {
 
-// Second moments on the processor, kept only within chains: runs of adjacent columns.
+// Second moments, kept only within chains: runs of adjacent columns.
 class ChainedMoments {
  public:
   // With a `longest_chain` of zero, only the diagonal is kept.
-  ChainedMoments(Index size, Index longest_chain);
+  ChainedMoments(Index size, Index longest_chain, Device& device = cpu_device());
 
+  // `values` are on its device.
   void add(ConstMatrixView values);
 
-  const std::vector<float>& diagonal() const { return diagonal_; }
+  Index size() const { return diagonal_.size(); }
+  std::vector<float> diagonal() const;
   // One for each chain; none if one of them cannot be factored.
   std::vector<Factor> factors(Damping damping, Tiles (*tiles)(Index chain_size)) const;
 
  private:
-  std::vector<float> diagonal_;
+  Device* device_;
+  Buffer<double> diagonal_;
   std::vector<Matrix> chains_;
 };
 
@@ -48,10 +51,11 @@ using InputNoise = std::array<std::vector<float>, kInputBlocks.size()>;
 // Gathers H, and G for each of the matrices that read one input.
 class SiteMoments {
  public:
-  SiteMoments(Index cols, std::span<const Index> rows, Index longest_row_chain);
+  SiteMoments(Index cols, std::span<const Index> rows, Index longest_row_chain,
+              Device& device = cpu_device());
 
-  // The matrices' gradients lie side by side.
-  void add(ConstMatrixView input, ConstMatrixView gradients);
+  // The matrices' gradients lie side by side. `room` is scratch space on its device.
+  void add(ConstMatrixView input, ConstMatrixView gradients, Matrix& room);
 
   Weighing columns() const;
   InputNoise input_noise() const;
@@ -61,6 +65,7 @@ class SiteMoments {
   std::vector<float> token_weights() const;
 
  private:
+  Device* device_;
   ChainedMoments input_;
   std::vector<ChainedMoments> gradients_;
   InputNoise squared_peaks_;  // By block.

@@ -2,18 +2,14 @@
 
 #include <cmath>
 
-#include "base/parallel.h"
-#include "simd/isa.h"
-
 namespace bitmill {
 
-ConstMatrixView weigh_rows(ConstMatrixView values, std::span<const float> weights, Matrix& result) {
+ConstMatrixView weigh_rows(Device& device, ConstMatrixView values, std::span<const float> weights,
+                           Matrix& result) {
+  std::vector<float> roots(weights.size());
+  std::ranges::transform(weights, roots.begin(), [](float weight) { return std::sqrt(weight); });
   result.reshape(values.rows, values.cols);
-  parallel_ranges(values.rows, 16, [&](Index first, Index count) {
-    for (Index row = first; row < first + count; ++row) {
-      dispatch<RowKernels>().scale(result.view().row(row), values[row], std::sqrt(weights[row]));
-    }
-  });
+  device.scale_rows(values, roots, result.view());
   return result.view();
 }
 
@@ -23,18 +19,8 @@ InputStatistics::InputStatistics(Index cols, Detail detail, std::span<const floa
 }
 
 void InputStatistics::add(ConstMatrixView input) {
-  if (!weights_.empty()) {
-    const std::span weights = weights_.subspan(tokens_, input.rows);
-    if (device_->accelerator() == nullptr) {
-      input = weigh_rows(input, weights, weighed_);
-    } else {
-      weighed_.reshape(input.rows, input.cols);
-      placed_.reshape(input.rows, input.cols);
-      device_->copy(input, weighed_.view());
-      device_->copy(weigh_rows(weighed_.view(), weights, weighed_), placed_.view());
-      input = placed_.view();
-    }
-  }
+  if (!weights_.empty())
+    input = weigh_rows(*device_, input, weights_.subspan(tokens_, input.rows), weighed_);
   device_->add_squares(input, squares_.data());
   if (has_products()) device_->add_products(input, products_.view());
   tokens_ += input.rows;

@@ -6,9 +6,9 @@
 
 namespace bitmill {
 
-// Makes `result` the rows of `values`, each multiplied by the square root of its weight, on the
-// host.
-ConstMatrixView weigh_rows(ConstMatrixView values, std::span<const float> weights, Matrix& result);
+// Makes `result` the rows of `values`, each multiplied by the square root of its weight.
+ConstMatrixView weigh_rows(Device& device, ConstMatrixView values, std::span<const float> weights,
+                           Matrix& result);
 
 // What calibration learns about one input of a layer. It is a sum over tokens, in the order given,
 // kept on the active device.
@@ -33,8 +33,7 @@ class InputStatistics {
   Buffer<double> squares_;
   Matrix products_{*device_};
   std::span<const float> weights_;
-  Matrix weighed_;
-  Matrix placed_{*device_};
+  Matrix weighed_{*device_};
   Index tokens_ = 0;
 };
 

@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/spill.h"
+#include "kernels/accelerator.h"
 #include "kernels/gradients.h"
+#include "kernels/host_scope.h"
 #include "model/projecting.h"
 #include "simd/isa.h"
 
@@ -39,7 +41,7 @@ class Backward {
   // Each of these two adds to `gradients`, which are those of the stream.
   void run_head(const Projection& head, ConstMatrixView states, MatrixView gradients) {
     const Index step = std::clamp<Index>(kLogitsAtOnce / config_.vocabulary, 48, kTokensBack);
-    Matrix logits;
+    Matrix logits(forward_.device());
     for (Index first = 0; first < states.rows; first += step) {
       const ConstMatrixView batch = states.row_range(first, std::min(step, states.rows - first));
       logits.reshape(batch.rows, config_.vocabulary);
@@ -91,6 +93,7 @@ class Backward {
 
   void finish_layer() {
     stored_.clear();
+    expanded_.clear();
     objective_.finish_layer();
   }
 
@@ -139,6 +142,27 @@ class Backward {
   // From the gradients of a projection's outputs to those of its input, before the rotation.
   void multiply_back(const Projection& projection, ConstMatrixView gradients, Matrix& result) {
     result.reshape(gradients.rows, projection.matrices[0].weights.cols());
+    helper_ == nullptr ? multiply_on_host(projection, gradients, result)
+                       : multiply_on_helper(projection, gradients, result);
+    if (!projection.rotation.present()) return;
+    parallel_for(result.rows(), [&](Index token) { projection.rotation.undo(result[token]); });
+  }
+
+  void multiply_on_helper(const Projection& projection, ConstMatrixView gradients, Matrix& result) {
+    gradients = helper_->place(gradients, placed_gradients_);
+    placed_result_.reshape(result.rows(), result.cols());
+    Index first = 0;
+    for (const Linear& linear : projection.matrices) {
+      Matrix& floats = expanded_[&linear];
+      if (floats.rows() == 0) floats = helper_->expand(linear.weights);
+      helper_->multiply_floats(placed_result_.view(), first == 0 ? Update::kReplace : Update::kAdd,
+                               gradients.col_range(first, floats.rows()), floats.view());
+      first += floats.rows();
+    }
+    helper_->copy(placed_result_.view(), result.view());
+  }
+
+  void multiply_on_host(const Projection& projection, ConstMatrixView gradients, Matrix& result) {
     Index first = 0;
     for (const Linear& linear : projection.matrices) {
       const Tensor& tensor = model_.at(linear.name);
@@ -149,8 +173,6 @@ class Backward {
                         first == 0 ? Update::kReplace : Update::kAdd, result.view());
       first += tensor.rows();
     }
-    if (!projection.rotation.present()) return;
-    parallel_for(result.rows(), [&](Index token) { projection.rotation.undo(result[token]); });
   }
 
   // What the last matrix gave, in the half of a layer that has just been run.
@@ -212,15 +234,21 @@ class Backward {
   const Objective& objective_;
   const ModelConfig& config_ = forward_.config();
   const GradientKernels& kernels_ = dispatch<GradientKernels>();
-  std::map<const Tensor*, std::shared_ptr<const std::byte>> stored_;  // Of the present layer.
-  Matrix middle_;  // The stream between the halves of a layer.
+  Device& device_ = forward_.device();
+  Accelerator* helper_ = product_accelerator();
+  // The present layer's matrices, for the processor or for the helper.
+  std::map<const Tensor*, std::shared_ptr<const std::byte>> stored_;
+  std::map<const Linear*, Matrix> expanded_;
+  Matrix placed_gradients_{device_.product_device()};
+  Matrix placed_result_{device_.product_device()};
+  Matrix middle_{device_};  // The stream between the halves of a layer.
   Matrix attention_added_;
   Matrix added_;
   Matrix wide_;
-  Matrix normalized_gradients_;
-  Matrix inner_;
-  Matrix raw_;
-  Matrix raw_gradients_;
+  Matrix normalized_gradients_{device_};
+  Matrix inner_{device_};
+  Matrix raw_{device_};
+  Matrix raw_gradients_{device_};
 };
 
 }  // namespace
@@ -244,7 +272,7 @@ bool can_backpropagate(const Checkpoint& model) {
 Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span<const Text> texts,
                      const Objective& objective, const std::filesystem::path& scratch,
                      Progress& progress) {
-  const DeviceScope scope(cpu_device());
+  const HostScope scope;
   Forward forward(model);
   const ModelConfig& config = forward.config();
   const Index tokens = token_count(texts);
@@ -262,7 +290,7 @@ Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span
   Backward backward(model, forward, objective);
   Matrix after = stream.take_states();
   Matrix before(tokens, config.width);
-  Matrix gradients(tokens, config.width);
+  Matrix gradients(tokens, config.width, forward.device().product_device().transfer_memory());
   backward.run_head(load_head(model, config, load), after.view(), gradients.view());
   for (Index i = config.layers - 1; i >= 0; --i) {
     spill.get(places[i], before);

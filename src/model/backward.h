@@ -31,7 +31,7 @@ struct Objective {
 // Whether the backward pass knows every step of this model's forward pass.
 bool can_backpropagate(const Checkpoint& model);
 
-// Takes the texts through the model and back, a layer at a time, on the processor. Only the stream
+// Takes the texts through the model and back, a layer at a time, in a HostScope. Only the stream
 // between layers is kept, in the file `scratch`; the forward pass makes the rest again. Advances
 // `progress` by one for each token, and returns the gradient of the tokens' embeddings.
 Matrix backpropagate(const Checkpoint& model, const LoadWeights& load, std::span<const Text> texts,

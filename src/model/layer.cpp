@@ -166,7 +166,7 @@ class LayerLoader {
 
 Weights load_as_stored(const Tensor& tensor) {
   const Format& format = *tensor.format;
-  if (format.is_float() && active_device().accelerator() == nullptr)
+  if (format.is_float() && product_accelerator() == nullptr)
     return {format, tensor.rows(), tensor.cols(), tensor.read(0, tensor.rows())};
   Weights weights(format, tensor.rows(), tensor.cols());
   parallel_ranges(tensor.rows(), task_rows(tensor), [&](Index first, Index count) {
@@ -176,8 +176,7 @@ Weights load_as_stored(const Tensor& tensor) {
 }
 
 Weights load_as_floats(const Tensor& tensor) {
-  if (tensor.format->is_float() || active_device().accelerator() != nullptr)
-    return load_as_stored(tensor);
+  if (tensor.format->is_float() || product_accelerator() != nullptr) return load_as_stored(tensor);
   const auto values = std::make_shared<Buffer<float>>(tensor.elements());
   const MatrixView view(values->data(), tensor.rows(), tensor.cols());
   parallel_ranges(tensor.rows(), task_rows(tensor), [&](Index first, Index count) {

@@ -82,7 +82,7 @@ class Fitter {
     return {first.cols(), rows, writer_.survey.token_weights(first.name)};
   }
 
-  // `change` is given some of a matrix's rows, from `first` on.
+  // `change` is given a matrix and some of its rows, from `first` on.
   template <class Change>
   void write_changed(const Projection& projection, const Correction& correction,
                      const Change& change) const {
@@ -93,7 +93,7 @@ class Fitter {
       const Tensor& tensor = model_.at(linear.name);
       matrices.push_back(computed(tensor, tensor.shape, [&](Index first, MatrixView rows) {
         tensor.read_floats(first, rows);
-        change(first, rows);
+        change(tensor, first, rows);
       }));
     }
     writer_.write(matrices, correction.hessian(), importance);
@@ -111,13 +111,32 @@ class Fitter {
     });
     // A head that is also the embedding has to stay as it is.
     const bool may_change = projection.matrices[0].name != kEmbeddingTensor;
-    const Matrix map = may_change ? correction.solve() : Matrix();
-    write_changed(projection, correction, [&](Index /*first*/, MatrixView rows) {
+    Matrix map = may_change ? correction.solve() : Matrix();
+    if (may_change && forward_.device().accelerator() != nullptr) {
+      return write_mapped_on(*forward_.device().accelerator(), projection, correction,
+                             std::move(map));
+    }
+    write_changed(projection, correction, [&](const Tensor&, Index /*first*/, MatrixView rows) {
       if (!may_change) return;
       Matrix change(rows.rows, rows.cols);
       dispatch<DenseKernels>().multiply(change.view(), Update::kReplace, Strided::of(rows),
                                         map.view());
       add_to(rows, change.view());
+    });
+  }
+
+  void write_mapped_on(Accelerator& accelerator, const Projection& projection,
+                       const Correction& correction, Matrix map) {
+    map = accelerator.to_device(std::move(map));
+    std::map<std::string, Matrix> changes;
+    for (const Linear& linear : projection.matrices) {
+      const Matrix floats = accelerator.expand(load_as_stored(model_.at(linear.name)));
+      Matrix change(floats.rows(), floats.cols(), accelerator);
+      accelerator.multiply_floats(change.view(), Update::kReplace, floats.view(), map.view());
+      changes[linear.name] = accelerator.to_host(std::move(change));
+    }
+    write_changed(projection, correction, [&](const Tensor& tensor, Index first, MatrixView rows) {
+      add_to(rows, changes.at(tensor.name).view().row_range(first, rows.rows));
     });
   }
 
@@ -141,7 +160,7 @@ class Fitter {
     // Behind a norm, a change would not reach the stream as it is.
     const bool may_change = !(layer.*sublayer.out_norm).present();
     const Matrix change = may_change ? correction.solve() : Matrix();
-    write_changed(last, correction, [&](Index first, MatrixView rows) {
+    write_changed(last, correction, [&](const Tensor&, Index first, MatrixView rows) {
       if (may_change) add_to(rows, change.view().row_range(first, rows.rows));
     });
   }

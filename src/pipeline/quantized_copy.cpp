@@ -28,7 +28,7 @@ Weights load_quantized(const Tensor& tensor, const Format& format) {
 }  // namespace
 
 Weights load_draft(const Tensor& tensor) {
-  if (active_device().accelerator() != nullptr) return load_as_stored(tensor);
+  if (product_accelerator() != nullptr) return load_as_stored(tensor);
   return load_quantized(tensor,
                         draft_format().fits(tensor.cols()) ? draft_format() : *find_format("Q8_0"));
 }

@@ -65,7 +65,6 @@ class Surveyor {
   }
 
   Survey run() {
-    const DeviceScope scope(cpu_device());
     const Probe probe(model_.at(kEmbeddingTensor).rows());
     const Objective objective{[&](Index first, MatrixView logits) {
                                 parallel_for(logits.rows, [&](Index i) {
@@ -98,9 +97,9 @@ class Surveyor {
       }
       const bool is_head = role_of(name).layer < 0;
       const Index chain = is_head ? 0 : flow.projection.norm.present() ? kInnerChain : kStreamChain;
-      sites_.emplace(name, Site{std::move(matrices), {flow.input.cols, rows, chain}});
+      sites_.emplace(name, Site{std::move(matrices), {flow.input.cols, rows, chain, device_}});
     }
-    sites_.at(name).moments.add(flow.input, flow.gradients);
+    sites_.at(name).moments.add(flow.input, flow.gradients, room_);
   }
 
   void finish_layer() {
@@ -128,8 +127,8 @@ class Surveyor {
     if (const Hadamard rotation = embedding_rotation(model_); rotation.present()) {
       parallel_for(gradients.rows, [&](Index i) { rotation.apply(gradients[i], gradients[i]); });
     }
-    ChainedMoments moments(gradients.cols, 0);
-    moments.add(gradients);
+    ChainedMoments moments(gradients.cols, 0, device_);
+    moments.add(device_.place(gradients, room_));
     const Weighing columns(moments, {}, static_cast<double>(gradients.rows));
     const Weighing rows(std::vector(table.rows(), 1 / static_cast<float>(table.rows())));
     const Prediction looked_up =
@@ -142,6 +141,8 @@ class Surveyor {
 
   const Checkpoint& model_;
   const SurveyRequest& request_;
+  Device& device_ = active_device();
+  Matrix room_{device_};
   std::map<std::string, Site> sites_;
   Survey result_;
 };

@@ -8,6 +8,7 @@
 
 #include "base/parallel.h"
 #include "containers/gguf.h"
+#include "kernels/host_scope.h"
 #include "model/backward.h"
 #include "model/basis.h"
 #include "simd/isa.h"
@@ -206,7 +207,7 @@ class Tuner {
     }
   }
 
-  const DeviceScope scope_{cpu_device()};
+  const HostScope scope_;
   const RowKernels& kernels_ = dispatch<RowKernels>();
   const Checkpoint& original_;
   const TensorWriter& file_;

@@ -53,8 +53,23 @@ class EmulatedDriver final : public Driver {
     });
   }
 
-  void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c) override {
-    set_to_sums(c, a.cols, false, [&](int i, int j, int k) { return a[i][k] * b[k][j]; });
+  void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c, Update update,
+                Precision /*precision*/) override {
+    const float sign = update == Update::kSubtract ? -1 : 1;
+    set_to_sums(c, a.cols, update != Update::kReplace,
+                [&](int i, int j, int k) { return sign * a[i][k] * b[k][j]; });
+  }
+
+  void scale_rows(ConstMatrixView input, const float* factors, MatrixView out) override {
+    set_to_sums(out, 1, false, [&](int i, int j, int /*k*/) { return input[i][j] * factors[i]; });
+  }
+
+  void subtract(ConstMatrixView input, MatrixView from) override {
+    set_to_sums(from, 1, true, [&](int i, int j, int /*k*/) { return -input[i][j]; });
+  }
+
+  void solve_cholesky(ConstMatrixView r, MatrixView right) override {
+    with_memory([&] { bitmill::solve_cholesky(r, right); });
   }
 
   void add_gram(ConstMatrixView x, MatrixView c) override {

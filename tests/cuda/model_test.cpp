@@ -1,4 +1,6 @@
 #include "cuda/devices.h"
+#include "methods/correction.h"
+#include "model/backward.h"
 #include "model/engine.h"
 #include "pipeline/evaluate.h"
 #include "pipeline/quantize.h"
@@ -81,6 +83,40 @@ TEST_P(GpuModels, InputsAreRotatedAsOnTheProcessor) {
       open_checkpoint({quantized({.layers = 1, .ffn_width = 128, .tied = true}, options)});
   const auto run = [&] { return converse(model, 5, 2); };
   EXPECT_LT(worst_row_error(on_gpu(run), run()), 1e-2);
+}
+
+TEST_P(GpuModels, GradientsAreTheProcessors) {
+  for (const std::string type : {"qwen2", "gpt2"}) {
+    const TinyModel tiny{.type = type, .layers = 2, .context = 1024};
+    const Checkpoint model = open_checkpoint({tiny.write(folder_ / type)});
+    std::vector<Text> texts(2, Text(few_cases() ? 5 : 600));
+    for (Text& text : texts) std::ranges::generate(text, [&] { return files_++ * 7 % 256; });
+    const auto run = [&] {
+      Progress progress("Back", 1);
+      // The loss is half the sum of the squared logits.
+      const Objective objective{[](Index, MatrixView) {}, [](const Flow&) {}};
+      return backpropagate(model, load_as_stored, texts, objective, folder_ / "spill", progress);
+    };
+    EXPECT_LT(worst_row_error(on_gpu(run), run()), 3e-2) << type;
+  }
+}
+
+TEST_P(GpuModels, ACorrectionIsTheProcessors) {
+  const Matrix input = random_matrix(200, 48, 1);
+  const Matrix wanted = random_matrix(200, 32, 2);
+  const Matrix reached = random_matrix(200, 32, 3);
+  std::vector<float> weights(200);
+  std::iota(weights.begin(), weights.end(), 1.0F);
+  const auto run = [&] {
+    Device& device = active_device();
+    Matrix room(device);
+    Correction correction(48, 32, weights);
+    correction.note_input(device.place(input.view(), room));
+    correction.note_wanted(device.place(wanted.view(), room));
+    correction.add(device.place(reached.view(), room));
+    return correction.solve();
+  };
+  EXPECT_LT(worst_row_error(on_gpu(run), run()), 2e-2);
 }
 
 // Rounding is chaotic, so the two files differ; what they lose must not.

@@ -244,7 +244,8 @@ TEST_P(Methods, ThePredictedLossIsThatOfRounding) {
   const Matrix x = random_matrix(800, 64, 5, 3);
   const Matrix g = random_matrix(800, 96, 6, 0.5F);
   SiteMoments site(64, std::array<Index, 1>{96}, 0);
-  site.add(x.view(), g.view());
+  Matrix room;
+  site.add(x.view(), g.view(), room);
   const InputNoise noise = site.input_noise();
   const std::set formats{find_format("Q4_0"), find_format("Q5_1"), find_format("Q4_K")};
   const Prediction prediction = predict_losses(

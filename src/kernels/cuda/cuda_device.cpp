@@ -71,9 +71,9 @@ class CudaDevice final : public Accelerator {
   void rotate(const Hadamard& hadamard, ConstMatrixView input, MatrixView out) override {
     const ConstMatrixView blocks = blocks_of(hadamard).view();
     for (Index first = 0; first < input.cols; first += hadamard.block) {
-      recorder_.driver().multiply(input.col_range(first, hadamard.block),
-                                  blocks.row_range(first, hadamard.block),
-                                  out.col_range(first, hadamard.block));
+      recorder_.driver().multiply(
+          input.col_range(first, hadamard.block), blocks.row_range(first, hadamard.block),
+          out.col_range(first, hadamard.block), Update::kReplace, Precision::kFloat);
     }
   }
 
@@ -91,6 +91,23 @@ class CudaDevice final : public Accelerator {
       std::copy_n(&rows[first], step.count, step.rows);
       recorder_.add(step, step.rows + step.count, {kLookUpScratch});
     }
+  }
+
+  void scale_rows(ConstMatrixView input, std::span<const float> factors, MatrixView out) override {
+    const Buffer<float> placed = upload(factors);
+    recorder_.driver().scale_rows(input, placed.data(), out);
+  }
+
+  void subtract(ConstMatrixView input, MatrixView from) override {
+    recorder_.driver().subtract(input, from);
+  }
+
+  void multiply_floats(MatrixView c, Update update, ConstMatrixView a, ConstMatrixView b) override {
+    recorder_.driver().multiply(a, b, c, update, Precision::kBFloat16);
+  }
+
+  void solve(ConstMatrixView r, MatrixView right) override {
+    recorder_.driver().solve_cholesky(r, right);
   }
 
   void add_squares(ConstMatrixView input, double* sums) override {
@@ -130,7 +147,8 @@ class CudaDevice final : public Accelerator {
       if (end < cols) {
         recorder_.driver().multiply(
             problem.factor.row_range(first, kStretch).col_range(end, cols - end),
-            errors.view().row_range(end, cols - end), errors.view().row_range(first, kStretch));
+            errors.view().row_range(end, cols - end), errors.view().row_range(first, kStretch),
+            Update::kReplace, Precision::kFloat);
       }
       recorder_.add(Round{{Kind::kRound},
                           problem.factor,

@@ -66,22 +66,51 @@ class Blas {
 
   // Strides are in values.
   void multiply(const void* a, Index a_stride, const void* b, Index b_stride, bool transposes_b,
-                Index depth, cudaDataType type, MatrixView c) const {
-    BITMILL_CALL(library_, cublasSetMathMode, handle_, CUBLAS_DEFAULT_MATH);
+                Index depth, cudaDataType type, MatrixView c, Update update = Update::kReplace,
+                Precision precision = Precision::kFloat) const {
+    use(precision);
     BITMILL_CALL(library_, cublasGemmEx_64, handle_, transposes_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                 CUBLAS_OP_N, c.cols, c.rows, depth, &kOne, b, type, b_stride, a, type, a_stride,
-                 &kZero, c.data, CUDA_R_32F, c.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+                 CUBLAS_OP_N, c.cols, c.rows, depth,
+                 update == Update::kSubtract ? &kMinusOne : &kOne, b, type, b_stride, a, type,
+                 a_stride, update == Update::kReplace ? &kZero : &kOne, c.data, CUDA_R_32F,
+                 c.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   }
 
   void add_gram(ConstMatrixView x, MatrixView c) const {
-    // Finer than the BF16 that the processor uses for this.
-    BITMILL_CALL(library_, cublasSetMathMode, handle_, CUBLAS_TF32_TENSOR_OP_MATH);
+    use(Precision::kBFloat16);
     BITMILL_CALL(library_, cublasSsyrk_v2, handle_, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N, x.cols,
                  x.rows, &kOne, x.data, x.stride, &kOne, c.data, c.stride);
   }
 
+  void solve_cholesky(ConstMatrixView r, MatrixView right) const {
+    use(Precision::kFloat);
+    for (const cublasOperation_t operation : {CUBLAS_OP_T, CUBLAS_OP_N}) {
+      BITMILL_CALL(library_, cublasStrsm_v2, handle_, CUBLAS_SIDE_RIGHT, CUBLAS_FILL_MODE_LOWER,
+                   operation, CUBLAS_DIAG_NON_UNIT, right.cols, right.rows, &kOne, r.data, r.stride,
+                   right.data, right.stride);
+    }
+  }
+
+  void scale_rows(ConstMatrixView input, const float* factors, MatrixView out) const {
+    BITMILL_CALL(library_, cublasSdgmm, handle_, CUBLAS_SIDE_RIGHT, input.cols, input.rows,
+                 input.data, input.stride, factors, 1, out.data, out.stride);
+  }
+
+  void subtract(ConstMatrixView input, MatrixView from) const {
+    BITMILL_CALL(library_, cublasSgeam, handle_, CUBLAS_OP_N, CUBLAS_OP_N, from.cols, from.rows,
+                 &kOne, from.data, from.stride, &kMinusOne, input.data, input.stride, from.data,
+                 from.stride);
+  }
+
  private:
+  // TF32 is finer than the BF16 that it stands in for.
+  void use(Precision precision) const {
+    BITMILL_CALL(library_, cublasSetMathMode, handle_,
+                 precision == Precision::kFloat ? CUBLAS_DEFAULT_MATH : CUBLAS_TF32_TENSOR_OP_MATH);
+  }
+
   static constexpr float kOne = 1;
+  static constexpr float kMinusOne = -1;
   static constexpr float kZero = 0;
 
   Library library_{"cublas", CUBLAS_VER_MAJOR};
@@ -201,8 +230,20 @@ class GpuDriver final : public Driver {
                     storage == Storage::kF32 ? CUDA_R_32F : narrow, c);
   }
 
-  void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c) override {
-    blas().multiply(a.data, a.stride, b.data, b.stride, false, a.cols, CUDA_R_32F, c);
+  void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c, Update update,
+                Precision precision) override {
+    blas().multiply(a.data, a.stride, b.data, b.stride, false, a.cols, CUDA_R_32F, c, update,
+                    precision);
+  }
+
+  void scale_rows(ConstMatrixView input, const float* factors, MatrixView out) override {
+    blas().scale_rows(input, factors, out);
+  }
+
+  void subtract(ConstMatrixView input, MatrixView from) override { blas().subtract(input, from); }
+
+  void solve_cholesky(ConstMatrixView r, MatrixView right) override {
+    blas().solve_cholesky(r, right);
   }
 
   void add_gram(ConstMatrixView x, MatrixView c) override { blas().add_gram(x, c); }

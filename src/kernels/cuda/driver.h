@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/cuda/program.h"
+#include "kernels/dense.h"
 
 namespace bitmill::cuda {
 
@@ -29,11 +30,15 @@ class Driver : public Allocator {
   // c = a times the transpose of b, whose rows hold floats of the given kind.
   virtual void multiply_rows(Rows<const std::byte> a, Rows<const std::byte> b, Index depth,
                              Storage storage, MatrixView c) = 0;
-  // c = a times b.
-  virtual void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c) = 0;
-  // These two work on upper triangles, as their namesakes for the processor do.
+  // Updates c with a times b.
+  virtual void multiply(ConstMatrixView a, ConstMatrixView b, MatrixView c, Update update,
+                        Precision precision) = 0;
+  virtual void scale_rows(ConstMatrixView input, const float* factors, MatrixView out) = 0;
+  virtual void subtract(ConstMatrixView input, MatrixView from) = 0;
+  // These three work on upper triangles, as their namesakes for the processor do.
   virtual void add_gram(ConstMatrixView x, MatrixView c) = 0;
   virtual bool factor_cholesky(MatrixView matrix) = 0;
+  virtual void solve_cholesky(ConstMatrixView r, MatrixView right) = 0;
 };
 
 // For the first GPU that CUDA shows. An Error says why there is none to use.
