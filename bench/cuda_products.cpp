@@ -13,7 +13,6 @@
 #include "base/progress.h"
 #include "kernels/cuda/cuda_device.h"
 #include "model/random_model.h"
-#include "support/int4.h"
 
 namespace bitmill {
 namespace {
@@ -66,7 +65,10 @@ void print_table(std::vector<std::string> names) {
       "|---|---|---|---|\n",
       gpu->name());
   for (const std::string& name : names) {
-    const Format* format = name == kInt4.name ? &kInt4 : find_format(name);
+    const Format* format = find_format(name);
+    for (const Format& other : kernel_only_formats()) {
+      if (format == nullptr && other.name == name) format = &other;
+    }
     if (format == nullptr) fail("{}: no such format", name);
     std::array<std::string, 2> lines{name, name + ", launched one by one"};
     for (const auto& [cols, rows] : {std::pair{4096, 4096}, {4096, 28672}, {14336, 4096}}) {

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -178,6 +178,18 @@ class Judge:
             if found:
                 return {"kl": float(found[1]), "tail": float(found[2])}
         sys.exit(f"llama-perplexity gave no result:\n{log[-2000:]}")
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.all: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
+
+    def get(self, key: str, measure: Callable[[], Any]) -> Any:
+        if key not in self.all:
+            self.all[key] = measure()
+            self.path.write_text(json.dumps(self.all, indent=1))
+        return self.all[key]
 
 
 class Table:

@@ -10,7 +10,6 @@ them.
 import gzip
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -19,6 +18,7 @@ from harness import (
     MODELS,
     Argument,
     Judge,
+    Results,
     Stock,
     Table,
     Tools,
@@ -49,18 +49,6 @@ def paragraphs(manual: Path, work: Path) -> Path:
     path = work / "manual.txt"
     path.write_text("\n\n".join(kept)[:30_000])
     return path
-
-
-class Results:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.all: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
-
-    def get(self, key: str, measure: Callable[[], Any]) -> Any:
-        if key not in self.all:
-            self.all[key] = measure()
-            self.path.write_text(json.dumps(self.all, indent=1))
-        return self.all[key]
 
 
 class Study:

@@ -44,8 +44,8 @@ link_libraries(rapidcheck)
 
 set(model_layers base simd formats kernels containers text model)
 bitmill_test(base base)
-bitmill_test(containers base simd formats containers)
-bitmill_test(text base simd formats containers text)
+bitmill_test(containers base simd formats kernels containers)
+bitmill_test(text base simd formats kernels containers text)
 bitmill_test(model ${model_layers})
 bitmill_test(pipeline ${BITMILL_LAYERS})
 
@@ -63,11 +63,11 @@ endif()
 # Every build lists it, for clang-tidy's sake, and only that of `make fuzz` can link it.
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/parsers.cpp)
 bitmill_group_by_folder(fuzz_parsers)
-bitmill_link(fuzz_parsers base simd formats containers text)
+bitmill_link(fuzz_parsers base simd formats kernels containers text)
 target_include_directories(fuzz_parsers PRIVATE .)
 
 add_executable(write_tiny_model support/write_tiny_model.cpp)
-bitmill_link(write_tiny_model base simd formats containers text)
+bitmill_link(write_tiny_model base simd formats kernels containers text)
 target_link_libraries(write_tiny_model PRIVATE bitmill_test_settings)
 add_test(NAME program COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quantize_and_run.sh ${PROJECT_BINARY_DIR})
 

@@ -13,7 +13,11 @@ namespace bitmill {
 
 // Reports the system call that has just failed.
 [[noreturn]] inline void fail_with_errno(const std::filesystem::path& path, std::string_view verb) {
-  fail("{}: cannot {}: {}", path.string(), verb, std::generic_category().message(errno));
+  const int code = errno;
+  const std::string message =
+      fmt::format("{}: cannot {}: {}", path.string(), verb, std::generic_category().message(code));
+  if (code == ENOSPC || code == EDQUOT || code == EFBIG) throw Setback(message);
+  throw Error(message);
 }
 
 // An open file that closes itself.

@@ -14,6 +14,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The input is sound, but the disk is full or the user has interrupted. Unfinished work is kept.
+class Setback : public Error {
+ public:
+  using Error::Error;
+};
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw Error(fmt::format(message, std::forward<Args>(args)...));
@@ -24,6 +30,8 @@ template <class Action>
 decltype(auto) with_context(std::string_view context, Action&& action) {
   try {
     return action();
+  } catch (const Setback&) {
+    throw;
   } catch (const Error& error) {
     fail("{}: {}", context, error.what());
   }

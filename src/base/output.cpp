@@ -1,6 +1,7 @@
 #include "base/output.h"
 
 #include <sys/file.h>
+#include <sys/stat.h>
 
 namespace bitmill {
 
@@ -26,18 +27,30 @@ fs::path part_path(const fs::path& whole, Index index, Index count) {
                                            count, whole.extension().string());
 }
 
+Index bytes_on_disk(const fs::path& path) {
+  constexpr Index kBlockBytes = 512;
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) return 0;
+  Index bytes = status.st_blocks * kBlockBytes;
+  if (!S_ISDIR(status.st_mode)) return bytes;
+  for (const auto& entry : fs::directory_iterator(path)) bytes += bytes_on_disk(entry.path());
+  return bytes;
+}
+
 void require_free_space(const fs::path& path, Index bytes) {
   std::error_code unknown;  // Some file systems do not say; the space then reads as unlimited.
   const auto free_bytes = fs::space(path, unknown).available;
-  if (free_bytes < static_cast<std::uintmax_t>(bytes)) {
-    fail("{}: needs {} bytes, and the disk has {} free", path.string(), bytes, free_bytes);
+  if (bytes > 0 && free_bytes < static_cast<std::uintmax_t>(bytes)) {
+    throw Setback(fmt::format("{}: needs {} bytes, and the disk has {} free", path.string(), bytes,
+                              free_bytes));
   }
 }
 
-StagedOutput::StagedOutput(const fs::path& target, bool replace)
+StagedOutput::StagedOutput(const fs::path& target, bool replace, Leftovers leftovers)
     : target_(target.has_filename() ? target : target.parent_path()),
       folder_(with_suffix(target_, ".partial")),
-      replace_(replace) {
+      replace_(replace),
+      leftovers_(leftovers) {
   if (target_.filename().empty() || target_.filename() == "." || target_.filename() == "..") {
     fail("{}: the output needs a name of its own", target.string());
   }
@@ -49,21 +62,21 @@ StagedOutput::StagedOutput(const fs::path& target, bool replace)
   if (flock(lock_->number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     fail("{}: another run is writing it", target_.string());
   }
-  clear();
+  if (leftovers_ == Leftovers::kDiscard) clear();
 }
 
 StagedOutput::~StagedOutput() {
-  clear();
+  if (leftovers_ == Leftovers::kDiscard) clear();
   std::error_code not_empty;
   fs::remove(folder_, not_empty);
 }
 
 void StagedOutput::clear() const {
   std::error_code ignored;
+  fs::remove_all(scratch_path(), ignored);  // First, because it vouches for the result.
   for (const auto& entry : fs::directory_iterator(folder_, ignored)) {
     if (entry.path().native().starts_with(path().native())) fs::remove_all(entry.path(), ignored);
   }
-  fs::remove_all(scratch_path(), ignored);
 }
 
 void StagedOutput::check_target(const fs::path& target) const {
@@ -126,8 +139,12 @@ void OutputFile::write_at(Index offset, std::span<const std::byte> bytes) const 
 }
 
 void OutputFile::reserve(Index size) const {
-  require_free_space(path_, size);
+  require_free_space(path_, size - bytes_on_disk(path_));
   if (ftruncate(file_.number(), size) != 0) fail_with_errno(path_, "write");
+}
+
+void OutputFile::flush() const {
+  if (fsync(file_.number()) != 0) fail_with_errno(path_, "write");
 }
 
 void write_file(const fs::path& path, std::string_view contents) {

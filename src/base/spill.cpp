@@ -20,11 +20,14 @@ const std::filesystem::path& with_folder(const std::filesystem::path& path) {
 
 }  // namespace
 
-Spill::Spill(std::filesystem::path path) : path_(std::move(path)), file_(with_folder(path_)) {}
+Spill::Spill(std::filesystem::path path, bool lasts)
+    : path_(std::move(path)),
+      lasts_(lasts),
+      file_(with_folder(path_), OutputFile::Existing::kKeep) {}
 
 Spill::~Spill() {
   std::error_code ignored;
-  std::filesystem::remove(path_, ignored);
+  if (!lasts_) std::filesystem::remove(path_, ignored);
 }
 
 Index Spill::put(std::span<const std::byte> bytes) {

@@ -8,12 +8,12 @@
 
 namespace bitmill {
 
-// Keeps in a file what would otherwise make memory grow with the number of layers. The file goes
-// when this does.
+// Keeps in a file what would otherwise make memory grow with the number of layers.
 class Spill {
  public:
-  // The folder is made if it is missing.
-  explicit Spill(std::filesystem::path path);
+  // The folder is made if it is missing. A file that `lasts` may hold what an earlier run put
+  // there; any other goes when this does.
+  explicit Spill(std::filesystem::path path, bool lasts = false);
   Spill(const Spill&) = delete;
   Spill& operator=(const Spill&) = delete;
   ~Spill();
@@ -26,8 +26,11 @@ class Spill {
   // The matrix must have the shape that was put.
   void get(Index place, Matrix& matrix) const;
 
+  void flush() const { file_.flush(); }
+
  private:
   std::filesystem::path path_;
+  bool lasts_;
   OutputFile file_;
   Index size_ = 0;
 };

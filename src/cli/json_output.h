@@ -41,7 +41,7 @@ Document describe_tensors(const Tensors& tensors) {
     list.push_back({{"name", tensor.name},
                     {"type", tensor.format->name},
                     {"shape", tensor.shape},
-                    {"bytes", tensor.bytes()},
+                    {"bytes", tensor.file_bytes()},
                     {"bits_per_weight", tensor.format->bits_per_weight()}});
   }
   return list;

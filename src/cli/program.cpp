@@ -199,11 +199,21 @@ class Program {
         ->check(CLI::Range(Index{1}, Index{1} << 50).description(""))
         ->type_name("SIZE")
         ->excludes("--to");
-    command.add_option("--bpw", options.bits_per_weight, "The most bits per weight, such as 3.2")
+    command
+        .add_option("--bpw", options.bits_per_weight,
+                    "The most bits per weight, such as 3.2. With --to EXL3, the\nmean of the "
+                    "layers' matrices (4)")
         ->check(CLI::Range(1.0, 32.0).description(""))
         ->type_name("BITS")
-        ->excludes("--to")
         ->excludes("--size");
+    command.add_option("--bits", options.bits, "For GPTQ: 2, 3, 4 or 8 (4)")
+        ->check(at_least(1))
+        ->type_name("N")
+        ->excludes("--bpw");
+    command
+        .add_option("--group-size", options.group_size,
+                    "The weights of a folder that share a scale (128); -1 for a row")
+        ->type_name("N");
     command
         .add_option("--recipe", options.recipe,
                     "The types that an earlier run chose, from the NAME.recipe.json that it left")
@@ -218,17 +228,23 @@ class Program {
     CLI::App& command =
         add_command("quantize", "Make a smaller model, and say what it lost", [this](Style style) {
           quantize_.model = model_;
-          if (most_kl_ && app_.get_subcommand("quantize")->count("--to") == 0) {
-            quantize_.targets = targets_worth_searching();
+          const bool has_targets = app_.get_subcommand("quantize")->count("--to") > 0;
+          if (most_kl_ && !has_targets) quantize_.targets = targets_worth_searching();
+          if (has_targets && quantize_.bits_per_weight > 0 &&
+              find_targets(quantize_)[0].name != "EXL3") {
+            fail("--bpw takes the place of --to, unless that is EXL3");
           }
           return quantize_command(quantize_, most_kl_, style);
         });
     std::string targets;
     for (std::size_t i = 0; i < all_presets().size(); ++i)
       targets += fmt::format("{}{}", i % 9 == 0 ? "\n" : " ", all_presets()[i].name);
+    std::vector<std::string_view> folders;
+    for (const Scheme& scheme : all_schemes()) folders.push_back(scheme.name());
     command
-        .add_option("-o,--output", options.output,
-                    "The file to write (NAME-TARGET.gguf); a folder for several targets")
+        .add_option(
+            "-o,--output", options.output,
+            "What to write (NAME-TARGET.gguf, or that folder); a folder\nfor several targets")
         ->type_name("OUT");
     command
         .add_option_function<std::vector<std::string>>(
@@ -237,9 +253,10 @@ class Program {
               options.targets = with_context(
                   "--to", [&] { return split_list(fmt::format("{}", fmt::join(lists, ","))); });
             },
-            "One target (Q4_K_M), or several with commas between.\nCOPY keeps every type; the "
-            "others are:" +
-                targets)
+            fmt::format("One target (Q4_K_M), or several with commas between.\nFolders for vLLM, "
+                        "transformers and ExLlamaV3:\n{}\nGGUF files: COPY keeps every type; the "
+                        "others are:{}",
+                        fmt::join(folders, " "), targets))
         ->allow_extra_args(false)
         ->type_name("TARGET");
     add_size_options(command, options);
@@ -251,11 +268,10 @@ class Program {
                        "none: no calibration. fast: importance alone.\ndefault: chosen types, "
                        "error feedback, and fitting to the original.\nbest: the same on more text, "
                        "and tuning");
-    add_choice<Method>(command, "--method", options.method,
-                       {{"auto", Method::kAuto},
-                        {"rtn", Method::kRtn},
-                        {"imatrix", Method::kImatrix},
-                        {"gptq", Method::kGptq}},
+    std::vector<std::pair<std::string, Method>> methods;
+    for (const char* name : kMethodNames)
+      methods.emplace_back(name, static_cast<Method>(methods.size()));
+    add_choice<Method>(command, "--method", options.method, methods,
                        "A published method by name; auto is our best for the effort");
     add_calibration_options(command, options.calibration);
     command
@@ -278,6 +294,12 @@ class Program {
                      "Have the runtime rotate each matrix's input. This needs a recent\nllama.cpp: "
                      "older runtimes run the file wrongly, with no error");
     add_template_option(command);
+    command
+        .add_option("--memory", options.memory,
+                    "The most memory to use, such as 8GB (the machine's)")
+        ->transform(byte_count())
+        ->check(CLI::Range(Index{1}, Index{1} << 50).description(""))
+        ->type_name("SIZE");
     command.add_flag("--dry-run", options.dry_run,
                      "Show the plan, size, time and memory, and write nothing");
     command.add_flag_callback(
@@ -301,9 +323,12 @@ class Program {
                     "GGUF if it ends in .gguf, else a Hugging Face folder")
         ->required()
         ->type_name("OUT");
-    command.add_option("--to", convert_.target, "The type to store")
+    command
+        .add_option("--to", convert_.target,
+                    "BF16, F16 or F32; for a quantized model, also a format that holds\nits levels "
+                    "as they are: GPTQ, AWQ, W4A16, W8A16, Q4_0, Q8_0")
         ->required()
-        ->type_name("BF16|F16|F32");
+        ->type_name("TARGET");
     add_template_option(command);
     add_output_options(command, convert_.split_size, convert_.replace);
   }

@@ -45,10 +45,6 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
 int quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, Style style) {
   const Format* format =
       options.targets.size() == 1 && !most_kl ? find_format(options.targets[0]) : nullptr;
-  if (format != nullptr && format->name.ends_with("FP4") && options.output.extension() != ".gguf") {
-    fail("--to {} needs -o with a name that ends in .gguf; folders of it cannot be written yet",
-         format->name);
-  }
   if (format != nullptr && format->is_float() && options.output.extension() != ".gguf") {
     if (options.output.empty())
       fail("--to {} needs -o: a name that ends in .gguf, or a folder", format->name);

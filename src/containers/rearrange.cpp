@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cassert>
 #include <mutex>
+#include <utility>
 
 #include "base/parallel.h"
+#include "formats/folder_formats.h"
 
 namespace bitmill {
 namespace {
@@ -23,6 +25,7 @@ class DerivedRows : public RowSource {
 
  protected:
   const Tensor& base() const { return base_; }
+  Index row_bytes() const { return row_bytes_; }
 
  private:
   virtual void fill(Index first, Index count, std::byte* rows) const = 0;
@@ -144,12 +147,10 @@ class PickedRows : public DerivedRows {
   SourceOf source_of_;
 };
 
-class ComputedRows : public DerivedRows {
+class AssembledRows : public DerivedRows {
  public:
-  ComputedRows(Tensor base, Index cols, ComputeRows compute)
-      : DerivedRows(std::move(base), cols * Index{sizeof(float)}),
-        cols_(cols),
-        compute_(std::move(compute)) {}
+  AssembledRows(Tensor base, Index row_bytes, AssembleRows assemble)
+      : DerivedRows(std::move(base), row_bytes), assemble_(std::move(assemble)) {}
 
   std::string locate(Index row, Index col) const override {
     return base().source->locate(row, col);
@@ -158,14 +159,12 @@ class ComputedRows : public DerivedRows {
  private:
   void fill(Index first, Index count, std::byte* rows) const override {
     constexpr Index kTaskRows = 256;
-    const MatrixView values(reinterpret_cast<float*>(rows), count, cols_);
     parallel_ranges(count, kTaskRows, [&](Index start, Index length) {
-      compute_(first + start, values.row_range(start, length));
+      assemble_(first + start, length, rows + start * row_bytes());
     });
   }
 
-  Index cols_;
-  ComputeRows compute_;
+  AssembleRows assemble_;
 };
 
 class LaterRows : public RowSource {
@@ -212,11 +211,6 @@ class StackedRows : public RowSource {
   Index rows_ = matrices_[0].rows();
 };
 
-Tensor decoded(const Tensor& tensor) {
-  return computed(tensor, tensor.shape,
-                  [tensor](Index first, MatrixView values) { tensor.read_floats(first, values); });
-}
-
 Tensor shuffled(Tensor tensor, Index head_size, Index ways) {
   assert(head_size % 2 == 0 && tensor.shape.back() % head_size == 0);
   if (tensor.shape.size() == 1 && !tensor.format->is_float()) tensor = decoded(tensor);
@@ -232,6 +226,13 @@ Tensor transposed(Tensor matrix) {
   matrix.source = std::make_shared<TransposedRows>(matrix, matrix.format->bytes_for(matrix.rows()));
   std::ranges::reverse(matrix.shape);
   return matrix;
+}
+
+Tensor transposed_words(Tensor words) {
+  const Format* format = std::exchange(words.format, &float_format(Storage::kF32));
+  words = transposed(std::move(words));
+  words.format = format;
+  return words;
 }
 
 Tensor interleave_head_halves(Tensor tensor, Index head_size) {
@@ -250,6 +251,16 @@ Tensor picked_rows(Tensor tensor, SourceOf source_of) {
 Tensor picked_columns(const Tensor& tensor, const SourceOf& source_of) {
   std::vector<Index> sources(tensor.cols());
   for (Index col = 0; col < tensor.cols(); ++col) sources[col] = source_of(col);
+  if (!tensor.format->is_float()) {
+    std::vector<Index> places(sources.size());
+    for (Index col = 0; col < tensor.cols(); ++col) places[sources[col]] = col;
+    std::vector<Index> order = places;
+    for (Index i = 0; tensor.column_order && i < tensor.cols(); ++i)
+      order[i] = places[(*tensor.column_order)[i]];
+    Tensor picked = tensor;
+    picked.column_order = std::make_shared<const std::vector<Index>>(std::move(order));
+    return picked;
+  }
   return computed(tensor, tensor.shape, [tensor, sources](Index first, MatrixView values) {
     Matrix stored(values.rows, values.cols);
     tensor.read_floats(first, stored.view());
@@ -267,10 +278,18 @@ Tensor row_range(Tensor tensor, Index first, Index count) {
 }
 
 Tensor stacked(std::vector<Tensor> matrices) {
-  if (std::ranges::count(matrices, matrices[0].format, &Tensor::format) < std::ssize(matrices)) {
+  if (std::ranges::any_of(matrices, [&](const Tensor& matrix) {
+        return matrix.format != matrices[0].format || matrix.column_order;
+      })) {
     for (Tensor& matrix : matrices) matrix = decoded(matrix);
   }
   Tensor stack = matrices[0];
+  for (const Tensor& matrix : matrices) {
+    // A stack has one scale for its inputs, which must clip none of them.
+    const bool divides = stack.inputs.scale == InputRounding::Scale::kFloat8;
+    if (divides == (matrix.inputs.factor < stack.inputs.factor))
+      stack.inputs.factor = matrix.inputs.factor;
+  }
   stack.shape.push_back(std::ssize(matrices));
   stack.source = std::make_shared<StackedRows>(std::move(matrices));
   return stack;
@@ -285,11 +304,56 @@ std::vector<Tensor> unstacked(const Tensor& stack) {
   return matrices;
 }
 
-Tensor computed(Tensor base, std::vector<Index> shape, ComputeRows compute) {
-  Tensor result{{base.name, std::move(shape), &float_format(Storage::kF32)}, nullptr};
-  result.source =
-      std::make_shared<ComputedRows>(std::move(base), result.cols(), std::move(compute));
+Tensor decoded(const Tensor& tensor) {
+  return computed(tensor, tensor.shape,
+                  [tensor](Index first, MatrixView values) { tensor.read_floats(first, values); });
+}
+
+Tensor in_floats(const Tensor& tensor, const Format& format) {
+  return assembled(
+      tensor, tensor.shape, format, [tensor, &format](Index first, Index count, std::byte* rows) {
+        std::vector<float> values(count * tensor.cols());
+        tensor.read_floats(first, {values.data(), count, tensor.cols()}, format.largest_value());
+        store_floats(format, values, rows);
+      });
+}
+
+Tensor regridded(const Tensor& tensor, const Format& format) {
+  if (tensor.format == &format) return tensor;
+  Tensor result = assembled(
+      tensor, tensor.shape, format, [tensor, &format](Index first, Index count, std::byte* rows) {
+        const auto stored = tensor.read(first, count);
+        for (Index row = 0; row < count; ++row) {
+          regrid(*tensor.format, stored.get() + row * tensor.row_bytes(), tensor.cols(), format,
+                 rows + row * format.bytes_for(tensor.cols()));
+        }
+      });
+  result.inputs = tensor.inputs;
+  result.column_order = tensor.column_order;
   return result;
+}
+
+Tensor assembled(Tensor base, std::vector<Index> shape, const Format& format,
+                 AssembleRows assemble) {
+  Tensor result{{base.name, std::move(shape), &format}, nullptr};
+  result.source =
+      std::make_shared<AssembledRows>(std::move(base), result.row_bytes(), std::move(assemble));
+  return result;
+}
+
+Tensor piece_of(const Tensor& whole, Index offset, std::vector<Index> shape, const Format& format) {
+  const Index row_bytes = format.bytes_for(shape[0]);
+  return assembled(whole, std::move(shape), format, [=](Index first, Index count, std::byte* rows) {
+    std::memcpy(rows, whole.read(0, 1).get() + offset + first * row_bytes, count * row_bytes);
+  });
+}
+
+Tensor computed(Tensor base, std::vector<Index> shape, ComputeRows compute) {
+  const Index cols = shape.empty() ? 1 : shape[0];
+  return assembled(std::move(base), std::move(shape), float_format(Storage::kF32),
+                   [cols, compute = std::move(compute)](Index first, Index count, std::byte* rows) {
+                     compute(first, {reinterpret_cast<float*>(rows), count, cols});
+                   });
 }
 
 }  // namespace bitmill

@@ -8,6 +8,7 @@
 #include "containers/bytes.h"
 #include "containers/json_file.h"
 #include "containers/paths.h"
+#include "formats/opaque.h"
 
 namespace bitmill {
 
@@ -54,8 +55,9 @@ SafeTensor describe(const std::string& name, const Json& entry,
   if (const Format* format = find_format(tensor.dtype); format != nullptr && format->is_float()) {
     tensor.format = format;
     if (tensor.bytes() != size) fail("has {} bytes, and its shape needs {}", size, tensor.bytes());
-  } else if (tensor.has_byte_values() && tensor.elements() != size) {
-    fail("has {} bytes, and its shape needs {}", size, tensor.elements());
+  } else if (const Format* raw = raw_format(tensor.has_byte_values() ? "U8" : tensor.dtype);
+             raw != nullptr && raw->bytes_for(tensor.elements()) != size) {
+    fail("has {} bytes, and its shape needs {}", size, raw->bytes_for(tensor.elements()));
   }
   tensor.source = mapped_rows(file, offset, size / tensor.rows(), name);
   return tensor;
@@ -157,6 +159,17 @@ std::string make_header(std::span<const TensorInfo> tensors) {
 }
 
 }  // namespace
+
+const Format* raw_format(std::string_view dtype) {
+  static constexpr std::array kBytes{Format{"U8", 0, Storage::kBlocks, 1, 1},
+                                     Format{"F8_E4M3", 0, Storage::kBlocks, 1, 1}};
+  for (const std::span<const Format> formats :
+       {std::span<const Format>(kBytes), {kOpaqueFormats}}) {
+    const auto found = std::ranges::find(formats, dtype, &Format::name);
+    if (found != formats.end()) return &*found;
+  }
+  return nullptr;
+}
 
 std::vector<SafeTensor> read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);

@@ -14,6 +14,9 @@ namespace bitmill {
 inline constexpr std::string_view kSafetensorsFile = "model.safetensors";
 inline constexpr std::string_view kSafetensorsIndexEnding = ".safetensors.index.json";
 
+// The types that are not floats of 16 bits or more, as formats of one value. Null if it is none.
+const Format* raw_format(std::string_view dtype);
+
 // The shape is in GGUF's order, the reverse of the file's. `format` is null unless `dtype` is F32,
 // F16 or BF16; such a tensor can only be read as bytes. One without values has no source either.
 struct SafeTensor : Tensor {
@@ -33,7 +36,8 @@ std::vector<SafeTensor> read_safetensors_folder(const std::filesystem::path& fol
 std::vector<std::string> shard_names(const std::filesystem::path& folder,
                                      std::span<const std::string> names);
 
-// Writes float tensors into an existing folder, with an index if they take several shards.
+// Writes tensors of float and raw formats into an existing folder, with an index if they take
+// several shards.
 class SafetensorsWriter : public TensorWriter {
  public:
   static constexpr Index kUsualShardSize = 5'000'000'000;

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/half.h"
 #include "formats/opaque.h"
+#include "formats/trellis.h"
 
 namespace bitmill {
 namespace {
@@ -58,6 +60,18 @@ Index TensorInfo::rows() const {
   return product;
 }
 
+Index TensorInfo::bytes() const {
+  if (format->is_trellis()) return TrellisShape(rows(), cols(), format->trellis_bits).bytes();
+  return rows() * row_bytes();
+}
+
+Index TensorInfo::file_bytes() const {
+  if (format->trellis_bits > 0) return TrellisShape(rows(), cols(), format->trellis_bits).bytes();
+  if (format->file_bits == 0) return bytes();
+  const Index row_scales = format->reach == Format::kWholeRow ? rows() * Index{sizeof(Half)} : 0;
+  return std::llround(static_cast<double>(elements()) * format->file_bits / 8) + row_scales;
+}
+
 std::string RowSource::locate(Index row, Index col) const {
   return fmt::format("{}, row {}, column {}", origin(), row, col);
 }
@@ -72,6 +86,11 @@ void Tensor::decode(const std::byte* stored, Index first, MatrixView values, flo
     fail("{}: the type {} cannot hold weights", source->origin(), format->name);
   for (Index row = 0; row < values.rows; ++row) {
     dequantize(*format, stored + row * row_bytes(), values.row(row));
+    if (column_order) {
+      thread_local std::vector<float> as_stored;
+      as_stored.assign(values[row], values[row] + values.cols);
+      for (Index i = 0; i < values.cols; ++i) values[row][(*column_order)[i]] = as_stored[i];
+    }
     const Index col = find_beyond(values.row(row), limit);
     if (col < 0) continue;
     const float value = values[row][col];
@@ -93,6 +112,7 @@ std::vector<float> Tensor::to_floats() const {
 
 bool are_identical(const Tensor& one, const Tensor& other) {
   if (one.shape != other.shape || one.format != other.format) return false;
+  if (one.column_order != other.column_order) return false;
   if (one.source == other.source) return true;
   const Index step = ceil_div(Index{4} << 20, one.row_bytes());
   for (Index first = 0; first < one.rows(); first += step) {

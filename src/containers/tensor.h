@@ -10,6 +10,7 @@
 #include "base/mapped_file.h"
 #include "base/matrix.h"
 #include "formats/format.h"
+#include "formats/input_rounding.h"
 
 namespace bitmill {
 
@@ -18,12 +19,15 @@ struct TensorInfo {
   std::string name;
   std::vector<Index> shape;  // Row length first, as in GGUF.
   const Format* format = nullptr;
+  InputRounding inputs{};
 
   Index cols() const { return shape.empty() ? 1 : shape[0]; }
   Index rows() const;  // Every dimension but the first, multiplied.
   Index elements() const { return rows() * cols(); }
   Index row_bytes() const { return format->bytes_for(cols()); }
-  Index bytes() const { return rows() * row_bytes(); }
+  Index bytes() const;
+  // What it takes in a model's file. That differs only for the formats of folder_formats.h.
+  Index file_bytes() const;
 };
 
 // Where a tensor's rows come from: a mapped file, memory, or a rearrangement of another source.
@@ -39,6 +43,9 @@ class RowSource {
 
 struct Tensor : TensorInfo {
   std::shared_ptr<const RowSource> source;
+  // The true column of each stored one, where blocks hold them in another order. Decoding undoes
+  // it.
+  std::shared_ptr<const std::vector<Index>> column_order{};
 
   // Rows [first, first + count), adjacent, in `format`, at any alignment. No copy is made where
   // the file holds them so; its pages leave the resident set when the pointer is dropped.

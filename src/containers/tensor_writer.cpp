@@ -42,9 +42,16 @@ void TensorWriter::add_file(const std::filesystem::path& path, std::string_view 
     size += round_up(tensor_bytes, alignment);
   }
   if (files_.empty()) path_ = path;
-  const OutputFile& file = files_.emplace_back(path);
+  std::error_code absent;
+  const bool was_there =
+      std::filesystem::file_size(path, absent) == static_cast<std::uintmax_t>(size);
+  resumes_ = resumes_ && was_there;
+  using Existing = OutputFile::Existing;
+  const OutputFile& file =
+      files_.emplace_back(path, was_there ? Existing::kKeep : Existing::kDiscard);
   bytes_ += size;
-  require_free_space(path, bytes_);  // The files before this one are still only holes.
+  holes_ += size - bytes_on_disk(path);
+  require_free_space(path, holes_);  // The files before this one are still only holes.
   file.reserve(size);
   file.write_at(0, std::as_bytes(std::span(header)));
 }
@@ -57,9 +64,26 @@ void TensorWriter::write_rows(std::size_t tensor_index, Index first_row,
   files_[slot.file].write_at(slot.offset + start, rows);
 }
 
+void TensorWriter::flush() const {
+  for (const OutputFile& file : files_) file.flush();
+}
+
+std::vector<Tensor> TensorWriter::read_back() const {
+  std::vector<std::shared_ptr<const MappedFile>> maps;
+  for (const OutputFile& file : files_)
+    maps.push_back(std::make_shared<const MappedFile>(file.path()));
+  std::vector<Tensor> tensors;
+  for (const TensorInfo& info : tensors_) {
+    const Slot& slot = slots_[tensors.size()];
+    const Index row_bytes = info.format->is_trellis() ? info.bytes() : info.row_bytes();
+    tensors.push_back({info, mapped_rows(maps[slot.file], slot.offset, row_bytes, info.name)});
+  }
+  return tensors;
+}
+
 void copy_tensor(const Tensor& source, const TensorWriter& writer, std::size_t index) {
   const TensorInfo& target = writer.tensors()[index];
-  assert(target.shape == source.shape);
+  assert(target.shape == source.shape && (target.format != source.format || !source.column_order));
   assert(target.format == source.format || target.format->is_float());
   constexpr Index kSlabValues = 1 << 18;
   const Index slab_rows = ceil_div(kSlabValues, source.cols());

@@ -8,6 +8,9 @@
 
 namespace bitmill {
 
+inline constexpr float kLargestE4m3 = 448;
+inline constexpr float kLargestE2m1 = 6;
+
 struct Range {
   int lowest = 0;
   int highest = 0;
@@ -21,6 +24,7 @@ enum class Scaling {
   kOddGroups,     // A 16-bit float, times twice the integer plus one.
   kFloat8Groups,  // One, times the integer read as an unsigned E4M3 float.
   kPowerOfTwo,    // A power of two, for a block that is one group.
+  kFloat8Levels,  // A float. Each level is the byte of an E4M3 float.
 };
 
 // All that algorithms and kernels know of a block format. Value i, in group g, is
@@ -39,6 +43,7 @@ struct Layout {
   int halvings = 0;
   // If not all zero, a level is a place in this table, and stands for what is there.
   std::array<std::int8_t, 16> table{};
+  bool has_float_scale = false;  // In 32 bits, whatever the Scaling says.
 
   constexpr int groups() const { return block / group; }
   constexpr bool has_offset() const { return group_offsets.highest != 0; }

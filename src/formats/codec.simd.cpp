@@ -12,6 +12,7 @@ void dequantize_blocks(const Format& format, const std::byte* bytes, std::span<f
   const int groups = layout.groups();
   const float fraction = layout.fraction();
   const bool has_table = layout.has_table();
+  const bool has_floats = layout.scaling == Scaling::kFloat8Levels;
   const LevelValues table(layout);
   Block block;
   for (float* next = values.data(); next < values.data() + values.size();
@@ -24,7 +25,10 @@ void dequantize_blocks(const Format& format, const std::byte* bytes, std::span<f
       const float offset = block.offset * static_cast<float>(block.group_offsets[group]);
       for (int i = group * layout.group; i < (group + 1) * layout.group; i += kLanes) {
         const Ints levels = load_bytes(&block.levels[i]);
-        store(next + i, scale * (has_table ? table.of(levels) : to_floats(levels)) - offset);
+        const Floats value = has_table    ? table.of(levels)
+                             : has_floats ? e4m3_of(levels)
+                                          : to_floats(levels);
+        store(next + i, scale * value - offset);
       }
     }
   }

@@ -28,7 +28,8 @@ constexpr auto make_formats(types::List<Types...>) {
 }
 
 constexpr auto kFormats = make_formats(types::All{});
-static_assert(kFormats.back().name == types::Draft::kName);
+constexpr std::size_t kFileFormats = kFormats.size() - 4;
+static_assert(kFormats[kFileFormats].name == types::Draft::kName);
 
 template <class Matches>
 const Format* find_format_if(const Matches& matches) {
@@ -42,19 +43,22 @@ const Format* find_format_if(const Matches& matches) {
 float Format::largest_value() const {
   if (storage == Storage::kF32) return std::numeric_limits<float>::max();
   if (storage == Storage::kBF16) return BFloat16{0x7F7F}.value();
+  if (trellis_bits > 0 || layout.scaling == Scaling::kFloat8Levels) return kLargestHalf;
   // Offsets are 16-bit floats too, and a negative value is reached through its offset.
   if (layout.has_offset()) return kLargestHalf * static_cast<float>(layout.group_offsets.highest);
   const float level =
       static_cast<float>(std::max(1, layout.level_values().highest)) * layout.fraction();
-  if (layout.scaling == Scaling::kFloat8Groups) return 448 * level;
+  if (layout.scaling == Scaling::kFloat8Groups) return kLargestE4m3 * level;
   // Beyond this, the squared errors that a search compares would overflow.
   if (layout.scaling == Scaling::kPowerOfTwo) return 1e15F;
   return kLargestHalf * level * static_cast<float>(layout.group_scales.highest);
 }
 
-std::span<const Format> all_formats() { return {kFormats.data(), kFormats.size() - 1}; }
+std::span<const Format> all_formats() { return std::span(kFormats).first(kFileFormats); }
 
-const Format& draft_format() { return kFormats.back(); }
+std::span<const Format> kernel_only_formats() { return std::span(kFormats).subspan(kFileFormats); }
+
+const Format& draft_format() { return kFormats[kFileFormats]; }
 
 const Format* find_format(std::string_view name) {
   return find_format_if([&](const Format& format) {

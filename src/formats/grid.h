@@ -50,8 +50,8 @@ class Grid {
   // How many adjacent columns are rounded together: one, or for a codebook a whole group.
   virtual Index tile() const { return 1; }
 
-  // Chooses all the scales and levels of the block that starts at column `first`, for the least
-  // squared error. `values` is that block of a slab; `importance` weighs each of its columns.
+  // Chooses the scales and levels from column `first` on, as far as the format's scales reach, for
+  // the least squared error. `values` is that part of a slab; `importance` weighs each column.
   // Least squares shrinks what it rounds; `restored_gain`, from 0 to 1, is how much of that to
   // undo.
   virtual void fit(Index first, const float* values, const float* importance, float restored_gain,

@@ -15,6 +15,10 @@ struct ScalarGridKernels {
   std::unique_ptr<Grid> (*make)(const Format& format);
 };
 
+struct TrellisGridKernels {
+  std::unique_ptr<Grid> (*make)(int bits);
+};
+
 struct LatticeGridKernels {
   std::unique_ptr<Grid> (*make)(const Format& format);
 };

@@ -14,7 +14,7 @@ inline constexpr std::array kOpaqueFormats{
     Format{"F64", 28, Storage::kBlocks, 1, 8}};
 
 inline bool is_opaque(const Format& format) {
-  return !format.is_float() && format.unpack == nullptr;
+  return !format.is_float() && format.unpack == nullptr && !format.is_trellis();
 }
 
 }  // namespace bitmill

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/types/draft.h"
+#include "formats/types/int4.h"
 #include "formats/types/iq1_m.h"
 #include "formats/types/iq1_s.h"
 #include "formats/types/iq2_s.h"
@@ -32,8 +33,10 @@ namespace bitmill::types {
 template <class... Types>
 struct List {};
 
-// Every block format. Look-up, grids, kernels, help and tests all follow from this list.
+// Every block format. Look-up, grids, kernels, help and tests all follow from this list. From
+// Draft on, they are in no file.
 using All = List<Q2K, Q3K, Q4K, Q5K, Q6K, Q40, Q41, Q50, Q51, Q80, Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S,
-                 Iq3Xxs, Iq3S, Iq4Xs, Iq4Nl, Tq10, Tq20, Q10, Q20, Mxfp4, Nvfp4, Draft>;
+                 Iq3Xxs, Iq3S, Iq4Xs, Iq4Nl, Tq10, Tq20, Q10, Q20, Mxfp4, Nvfp4, Draft, Int4,
+                 SymmetricInt4, ScaledNvfp4>;
 
 }  // namespace bitmill::types

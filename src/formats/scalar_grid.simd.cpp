@@ -3,6 +3,7 @@
 
 #include "formats/block_search.simd.h"
 #include "formats/grid_kernels.h"
+#include "formats/reach_search.simd.h"
 
 // The grid of every format whose values round one by one.
 namespace bitmill::BITMILL_ISA {
@@ -55,6 +56,16 @@ class TableLadder {
   float values_[16];
   float levels_[16];
   float thresholds_[16];
+};
+
+struct Float8Ladder {
+  explicit Float8Ladder(const Layout& /*layout*/) {}
+
+  static BITMILL_INLINE Nearest nearest(Floats wanted) {
+    const Floats value = round_to_e4m3(wanted);
+    return {value, byte_of_e4m3(value)};
+  }
+  static float last_step() { return 1; }
 };
 
 BITMILL_INLINE Words level_byte(Ints level, Index col) {
@@ -120,6 +131,7 @@ class ScalarLevels {
     } else {
       const Range values = layout_.level_values();
       const Floats peak = high > -low ? high : low;
+      if (layout_.scaling == Scaling::kFloat8Levels) return {.scale = abs(peak) / kLargestE4m3};
       if (layout_.scaling == Scaling::kPowerOfTwo)
         return search_powers(x, abs(peak) / static_cast<float>(values.highest));
       return search_peak(x, values.lowest == -values.highest ? abs(peak) : peak);
@@ -215,10 +227,10 @@ class ScalarLevels {
   std::vector<float> inverse_reaches_;
 };
 
-template <class Levels>
-class ScalarGrid final : public SearchingGrid<Levels> {
+template <class Fitting>
+class ScalarGrid : public Fitting {
  public:
-  using SearchingGrid<Levels>::SearchingGrid;
+  using Fitting::Fitting;
 
   void round(Index first, const float* targets, const float* /*importance*/, Codes& codes,
              float* rounded) const override {
@@ -234,12 +246,36 @@ class ScalarGrid final : public SearchingGrid<Levels> {
   }
 };
 
+// An accelerator's sweep does not know these levels, and leaves tiles to the processor.
+class Float8Grid final : public ScalarGrid<ReachingGrid<ScalarLevels<Float8Ladder, false>>> {
+ public:
+  using ScalarGrid::ScalarGrid;
+
+  Index tile() const override { return 4; }
+  void round(Index first, const float* targets, const float* importance, Codes& codes,
+             float* rounded) const override {
+    for (Index i = 0; i < tile(); ++i) {
+      ScalarGrid::round(first + i, targets + i * kSlabRows, importance, codes,
+                        rounded + i * kSlabRows);
+    }
+  }
+};
+
+template <template <class> class Fitting, class Ladder, bool HasOffset>
+std::unique_ptr<Grid> make_scalar(const Format& format) {
+  return std::make_unique<ScalarGrid<Fitting<ScalarLevels<Ladder, HasOffset>>>>(format);
+}
+
 std::unique_ptr<Grid> make(const Format& format) {
-  if (format.layout.has_table())
-    return std::make_unique<ScalarGrid<ScalarLevels<TableLadder, false>>>(format);
-  if (format.layout.has_offset())
-    return std::make_unique<ScalarGrid<ScalarLevels<EvenLadder, true>>>(format);
-  return std::make_unique<ScalarGrid<ScalarLevels<EvenLadder, false>>>(format);
+  const Layout& layout = format.layout;
+  if (layout.scaling == Scaling::kFloat8Levels) return std::make_unique<Float8Grid>(format);
+  if (layout.has_table()) return make_scalar<SearchingGrid, TableLadder, false>(format);
+  if (format.reach != 0) {
+    return layout.has_offset() ? make_scalar<ReachingGrid, EvenLadder, true>(format)
+                               : make_scalar<ReachingGrid, EvenLadder, false>(format);
+  }
+  return layout.has_offset() ? make_scalar<SearchingGrid, EvenLadder, true>(format)
+                             : make_scalar<SearchingGrid, EvenLadder, false>(format);
 }
 
 }  // namespace

@@ -26,6 +26,31 @@ BITMILL_INLINE Floats integer_for(Scaling scaling, Floats multiplier) {
   return multiplier < 0x1p-6F ? multiplier * 0x1p9F : normal;
 }
 
+// The nearest of the small floats that have `Mantissa` bits, ties to even.
+template <int Mantissa>
+BITMILL_INLINE Floats round_to_small_float(Floats value, float least_normal, float largest) {
+  const Floats size = min(abs(value), broadcast(largest));
+  const Floats power = max(as<Floats>(as<Words>(size) & 0x7F800000U), broadcast(least_normal));
+  const Floats rounder = power * static_cast<float>(1 << (23 - Mantissa));
+  return as<Floats>(as<Words>(size + rounder - rounder) | (as<Words>(value) & 0x80000000U));
+}
+BITMILL_INLINE Floats round_to_e4m3(Floats value) {
+  return round_to_small_float<3>(value, 0x1p-6F, kLargestE4m3);
+}
+BITMILL_INLINE Floats round_to_e2m1(Floats value) {
+  return round_to_small_float<1>(value, 1, kLargestE2m1);
+}
+
+// Between an E4M3 float and its byte, read as signed.
+BITMILL_INLINE Floats e4m3_of(Ints byte) {
+  const Floats size = multiplier_of(Scaling::kFloat8Groups, to_floats(byte & 0x7F));
+  return byte < 0 ? -size : size;
+}
+BITMILL_INLINE Ints byte_of_e4m3(Floats value) {
+  const Ints size = round_to_ints(integer_for(Scaling::kFloat8Groups, abs(value)));
+  return value < 0 ? size - 128 : size;
+}
+
 // A Layout's table, as floats.
 struct LevelValues {
   float values[16];

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "base/numbers.h"
+#include "base/matrix.h"
 
 namespace bitmill {
 
@@ -20,6 +20,9 @@ struct Hadamard {
   void apply(const float* in, float* out) const;
   void undo(float* values) const;
 };
+
+// Sylvester's matrix on each block of the rows, and on each of the columns.
+void mix_both_ways(MatrixView matrix, Index block);
 
 struct HadamardKernels {
   // Sylvester's matrix alone, which is its own inverse.

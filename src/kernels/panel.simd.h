@@ -67,7 +67,7 @@ class PanelBlock {
   static constexpr Index kHalvesAt =
       kGroupsAt + Index{(kQuads * kGroupBits + 7) / 8} * kVectorBytes;
   static constexpr Index kHalves =
-      L.scaling == Scaling::kFloat8Groups ? 0 : (L.has_offset() ? 2 : 1);
+      L.has_offset() || L.has_float_scale ? 2 : (L.scaling == Scaling::kFloat8Groups ? 0 : 1);
   static constexpr Index kHalfBytes = Index{2} * kLanes;
 
  public:
@@ -84,6 +84,7 @@ class PanelBlock {
   }
 
   BITMILL_INLINE Floats scale() const {
+    if constexpr (L.has_float_scale) return load(bytes_ + kHalvesAt) * L.fraction();
     if constexpr (L.scaling == Scaling::kPowerOfTwo) return load_bfloat16(bytes_ + kHalvesAt);
     if constexpr (L.scaling == Scaling::kFloat8Groups) return broadcast(L.fraction());
     return load_halves(bytes_ + kHalvesAt) * L.fraction();
@@ -137,7 +138,9 @@ class PanelBlock {
     }
     float floats[kLanes];
     for (int row = 0; row < kLanes; ++row) floats[row] = rows[row].scale;
-    if constexpr (L.scaling == Scaling::kPowerOfTwo) {
+    if constexpr (L.has_float_scale) {
+      store(bytes, load(floats));
+    } else if constexpr (L.scaling == Scaling::kPowerOfTwo) {
       store_shorts(bytes, to_bfloat16(load(floats)));
     } else if constexpr (kHalves > 0) {
       store_halves(bytes, load(floats));

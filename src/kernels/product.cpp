@@ -1,5 +1,6 @@
 #include "kernels/product.h"
 
+#include <algorithm>
 #include <array>
 #include <cassert>
 #include <numeric>
@@ -49,13 +50,31 @@ void make_plans(std::span<const Product> products, ConstMatrixView input, std::s
     Plan& plan = plans[i];
     plan = {&product, path, path.encoding->token_bytes(input.cols), nullptr, false};
     for (const Plan& earlier : plans.first(i)) {
-      if (earlier.path.encoding == path.encoding) plan.encoded = earlier.encoded;
+      if (earlier.path.encoding == path.encoding &&
+          earlier.product->weights->input_steps == product.weights->input_steps) {
+        plan.encoded = earlier.encoded;
+      }
     }
     if (plan.encoded != nullptr) continue;
     plan.encodes = true;
     const Index padded_tokens = round_up(input.rows, path.encoding->tile_tokens);
     plan.encoded = storage[i].at_least(padded_tokens * plan.token_bytes);
   }
+}
+
+const float* after_steps(const InputSteps& steps, const float* row, Index cols) {
+  if (!steps.present()) return row;
+  thread_local Buffer<float> storage;
+  float* rounded = storage.at_least(2 * cols);
+  if (steps.rounding.present()) {
+    std::copy_n(row, cols, rounded);
+    dispatch<InputRoundingKernels>().round(steps.rounding, std::span(rounded, cols));
+    row = rounded;
+  }
+  if (steps.order == nullptr) return row;
+  float* ordered = rounded + cols;
+  for (Index col = 0; col < cols; ++col) ordered[col] = row[(*steps.order)[col]];
+  return ordered;
 }
 
 void encode(ConstMatrixView input, const Norm* norm, std::span<const Plan> plans) {
@@ -79,7 +98,8 @@ void encode(ConstMatrixView input, const Norm* norm, std::span<const Plan> plans
       for (const Plan& plan : plans) {
         if (!plan.encodes) continue;
         const Index place = token % plan.path.encoding->tile_tokens;
-        plan.path.encoding->encode(row, input.cols, place,
+        plan.path.encoding->encode(after_steps(plan.product->weights->input_steps, row, input.cols),
+                                   input.cols, place,
                                    plan.encoded + (token - place) * plan.token_bytes);
       }
     }
@@ -121,11 +141,27 @@ void run_task(const Chain& chain, Index task) {
   }
 }
 
+void multiply_by_pages(ConstMatrixView input, const Norm* norm, const Product& product) {
+  const Weights::Paging* paging = product.weights->paging();
+  if (paging == nullptr) return multiply(input, norm, {&product, 1});
+  for (Index first = 0; first < product.out.cols; first += paging->rows) {
+    const Weights page = paging->load(first, std::min(paging->rows, product.out.cols - first));
+    const Product part{&page, product.bias == nullptr ? nullptr : product.bias + first,
+                       product.out.col_range(first, page.rows()), product.finish};
+    multiply(input, norm, {&part, 1});
+  }
+}
+
 }  // namespace
 
 void multiply(ConstMatrixView input, const Norm* norm, std::span<const Product> products) {
   assert(products.size() <= kMostProducts);
   if (input.rows == 0) return;
+  if (std::ranges::any_of(products,
+                          [](const Product& p) { return p.weights->paging() != nullptr; })) {
+    for (const Product& product : products) multiply_by_pages(input, norm, product);
+    return;
+  }
   std::array<Plan, kMostProducts> plan_storage;
   const std::span plans(plan_storage.data(), products.size());
   make_plans(products, input, plans);

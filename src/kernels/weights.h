@@ -1,15 +1,28 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "base/buffer.h"
 #include "formats/format.h"
+#include "formats/input_rounding.h"
 
 namespace bitmill {
 
 class Device;
 struct IntegerProductKernels;
+
+// What the processor does to each row of an input, after its norm, for one matrix's sake.
+struct InputSteps {
+  InputRounding rounding{};
+  // The input's column for each of the matrix's; null if they are in the same order.
+  std::shared_ptr<const std::vector<Index>> order{};
+
+  bool present() const { return rounding.present() || order != nullptr; }
+  bool operator==(const InputSteps&) const = default;
+};
 
 // A matrix as a device's products want it.
 class Weights {
@@ -23,6 +36,17 @@ class Weights {
   // All else is rearranged for the active device, by calls to `fill` from any threads.
   Weights(const Format& format, Index rows, Index cols);
   void fill(Index first_row, Index rows, const std::byte* stored);
+
+  // A matrix that is too large to hold. Each product on the processor loads it again, in pages.
+  struct Paging {
+    Index rows = 0;
+    std::function<Weights(Index first, Index count)> load;
+  };
+  Weights(const Format& format, Index rows, Index cols, Paging paging)
+      : format_(&format), rows_(rows), cols_(cols), paging_(std::move(paging)) {}
+  const Paging* paging() const { return paging_.load ? &paging_ : nullptr; }
+
+  InputSteps input_steps;
 
   const Format& format() const { return *format_; }
   Index rows() const { return rows_; }
@@ -46,6 +70,7 @@ class Weights {
   Device* device_ = nullptr;
   Buffer<std::byte> arranged_;
   const IntegerProductKernels* integer_kernels_ = nullptr;
+  Paging paging_;
 };
 
 }  // namespace bitmill

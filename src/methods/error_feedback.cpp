@@ -17,7 +17,7 @@ constexpr float kRestoredGain = 1;
 // Fills `slab` too.
 void fit_scales(const Grid& grid, const Factor& factor, ConstMatrixView rows, MatrixView slab,
                 Codes& codes) {
-  const Index block = grid.format().block_size;
+  const Index block = grid.format().reach_in(rows.cols);
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab[col]);
     grid.fit(col, slab[col], &factor.weights[col], kRestoredGain, codes);
@@ -103,7 +103,7 @@ Index ErrorFeedback::rows_at_once(const Grid& grid) const {
 // packed here, so that what a format is stays in one place.
 void ErrorFeedback::quantize(const Grid& grid, ConstMatrixView rows, std::byte* bytes) const {
   const Factor& factor = factors_.at(grid.tile());
-  if (factor.accelerator == nullptr) return Rounding::quantize(grid, rows, bytes);
+  if (factor.accelerator == nullptr) return SlabRounding::quantize(grid, rows, bytes);
   const Format& format = grid.format();
   const Index slabs = ceil_div(rows.rows, kSlabRows);
   const Index groups = rows.cols / format.layout.group;

@@ -14,7 +14,7 @@ namespace bitmill {
 // off its own value to cancel the errors already made.
 // Where a grid rounds a tile of columns at once, tiles take their place, and each chooses its own
 // scale again when its targets are known.
-class ErrorFeedback final : public Rounding {
+class ErrorFeedback final : public SlabRounding {
  public:
   // `hessian` is the input's second moments, as `make_factor` takes them. Null if there is no
   // factor. `tiles` are those of the grids to be used.

@@ -5,10 +5,20 @@
 #include <cassert>
 
 #include "base/parallel.h"
+#include "kernels/rows.h"
+#include "simd/isa.h"
 
 namespace bitmill {
 
-void Rounding::quantize(const Grid& grid, ConstMatrixView rows, std::byte* bytes) const {
+void find_errors(const Format& format, const std::byte* bytes, ConstMatrixView rows,
+                 MatrixView errors) {
+  for (Index row = 0; row < rows.rows; ++row, bytes += format.bytes_for(rows.cols)) {
+    dequantize(format, bytes, errors.row(row));
+    dispatch<RowKernels>().combine(errors.row(row), rows[row], 1, errors[row], -1);
+  }
+}
+
+void SlabRounding::quantize(const Grid& grid, ConstMatrixView rows, std::byte* bytes) const {
   assert(grid.format().fits(rows.cols));
   parallel_ranges(rows.rows, kSlabRows, [&](Index first, Index count) {
     thread_local Codes codes;
@@ -31,10 +41,10 @@ NearestRounding::NearestRounding(std::span<const float> importance)
 void NearestRounding::choose(const Grid& grid, ConstMatrixView rows, Codes& codes) const {
   // A block at a time, so that the search runs in the cache.
   thread_local Buffer<float> slab;
-  const Index block = grid.format().block_size;
+  thread_local std::vector<float> equal;
+  const Index block = grid.format().reach_in(rows.cols);
   slab.at_least(block * kSlabRows);
-  std::array<float, Block::kMostValues> equal;
-  equal.fill(1);
+  equal.resize(block, 1);
   for (Index col = 0; col < rows.cols; col += block) {
     make_slab(rows.col_range(col, block), slab.data());
     grid.fit(col, slab.data(), weights_.empty() ? equal.data() : &weights_[col],

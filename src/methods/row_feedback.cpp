@@ -35,6 +35,23 @@ RowFeedback::RowFeedback(std::span<const Factor> chains, Spill& spill) : spill_(
   std::ranges::reverse(waves_);
 }
 
+RowFeedback::RowFeedback(std::span<const Index> saved, const Spill& spill)
+    : spill_(&spill), order_(&saved[1], &saved[1] + saved[0]) {
+  for (saved = saved.subspan(1 + saved[0]); !saved.empty(); saved = saved.subspan(5)) {
+    waves_[saved[0]].push_back({saved[1], saved[2], saved[3], saved[4]});
+  }
+}
+
+std::vector<Index> RowFeedback::saved() const {
+  std::vector<Index> numbers{std::ssize(order_)};
+  numbers.insert(numbers.end(), order_.begin(), order_.end());
+  for (Index wave = 0; wave < kWaves; ++wave) {
+    for (const Part& part : waves_[wave])
+      numbers.insert(numbers.end(), {wave, part.first, part.count, part.later, part.pulls});
+  }
+  return numbers;
+}
+
 void RowFeedback::aim(const Part& part, ConstMatrixView matrix, ConstMatrixView errors,
                       MatrixView targets) const {
   std::vector<float> pulls(part.count * part.later);
@@ -72,10 +89,10 @@ void RowFeedback::quantize(const Rounding& rounding, const Grid& grid, ConstMatr
     rounding.quantize(grid, targets.view(), rounded.at_least(targets.rows() * row_bytes));
     parallel_for(targets.rows(), [&](Index i) {
       const Index row = order_[places[i]];
-      const std::span error = errors.view().row(places[i]);
+
       std::copy_n(&rounded[i * row_bytes], row_bytes, bytes + row * row_bytes);
-      dequantize(grid.format(), &rounded[i * row_bytes], error);
-      dispatch<RowKernels>().combine(error, matrix[row], 1, error.data(), -1);
+      find_errors(grid.format(), &rounded[i * row_bytes], matrix.row_range(row, 1),
+                  errors.view().row_range(places[i], 1));
     });
   }
 }

@@ -24,6 +24,9 @@ class RowFeedback {
   // There is a factor for each chain in turn, of the gradients' second moments, with those tiles.
   // What is large goes to `spill`, which must outlive this.
   RowFeedback(std::span<const Factor> chains, Spill& spill);
+  // For a later run, which has the same spill.
+  std::vector<Index> saved() const;
+  RowFeedback(std::span<const Index> saved, const Spill& spill);
 
   // Quantizes a whole matrix into `bytes`, each wave by `rounding`.
   void quantize(const Rounding& rounding, const Grid& grid, ConstMatrixView matrix,

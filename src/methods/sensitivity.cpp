@@ -56,17 +56,17 @@ float weighted_energy(std::span<const float> values, std::span<const float> weig
 // The mean, over the rows, of the share of its energy that each loses.
 double relative_error(ConstMatrixView rows, const Format& format, const Rounding& rounding,
                       std::span<const float> weights) {
-  const Index row_bytes = format.bytes_for(rows.cols);
-  std::vector<std::byte> bytes(rows.rows * row_bytes);
+  // A trellis comes within a tenth of the bound for normal values, and its rotation makes them so.
+  if (format.is_trellis()) return 1.1 * std::exp2(-2 * format.trellis_bits);
+  std::vector<std::byte> bytes(rows.rows * format.bytes_for(rows.cols));
   rounding.quantize(*make_grid(format), rows, bytes.data());
-  std::vector<float> error(rows.cols);
+  Matrix errors(rows.rows, rows.cols);
+  find_errors(format, bytes.data(), rows, errors.view());
   std::vector<float> squares;
   double sum = 0;
   for (Index row = 0; row < rows.rows; ++row) {
-    dequantize(format, &bytes[row * row_bytes], error);
-    dispatch<RowKernels>().combine(error, rows[row], 1, error.data(), -1);
-    sum +=
-        weighted_energy(error, weights, squares) / weighted_energy(rows.row(row), weights, squares);
+    sum += weighted_energy(errors.view().row(row), weights, squares) /
+           weighted_energy(rows.row(row), weights, squares);
   }
   return sum / static_cast<double>(rows.rows);
 }
@@ -225,7 +225,7 @@ Prediction predict_losses(const ReadRows& read, const Weighing& rows, const Weig
     auto& [format, loss] = losses[i];
     if (format->is_float()) return;
     loss = energy * relative_error(sample.view(), *format, rounding, columns.fed_back) / 2;
-    if (noise == nullptr) return;
+    if (noise == nullptr || !format->is_in_gguf()) return;
     loss += kernels.dot(column_energy, (*noise)[format->block_size < 256 ? 0 : 1].data()) / 2;
   });
   prediction.losses = {losses.begin(), losses.end()};

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/parallel.h"
+
 namespace bitmill {
 
 ConstMatrixView weigh_rows(Device& device, ConstMatrixView values, std::span<const float> weights,
@@ -13,8 +15,28 @@ ConstMatrixView weigh_rows(Device& device, ConstMatrixView values, std::span<con
   return result.view();
 }
 
+void raise_peaks(ConstMatrixView values, std::span<float> peaks) {
+  for (Index row = 0; row < values.rows; ++row) {
+    std::ranges::transform(peaks, values.row(row), peaks.begin(),
+                           [](float peak, float value) { return std::max(peak, std::abs(value)); });
+  }
+}
+
+Matrix mirrored(ConstMatrixView triangle) {
+  Matrix whole(triangle.rows, triangle.cols);
+  active_device().copy(triangle, whole.view());
+  parallel_ranges(whole.rows(), 16, [&](Index first, Index count) {
+    for (Index col = 0; col < first + count; ++col) {
+      for (Index row = std::max(first, col + 1); row < first + count; ++row)
+        whole[row][col] = whole[col][row];
+    }
+  });
+  return whole;
+}
+
 InputStatistics::InputStatistics(Index cols, Detail detail, std::span<const float> weights)
     : squares_(cols, *device_), weights_(weights) {
+  if (detail == Detail::kPeaks) peaks_.resize(cols);
   if (detail == Detail::kProducts) products_.reshape(cols, cols);
 }
 
@@ -24,6 +46,10 @@ void InputStatistics::add(ConstMatrixView input) {
   device_->add_squares(input, squares_.data());
   if (has_products()) device_->add_products(input, products_.view());
   tokens_ += input.rows;
+  if (peaks_.empty()) return;
+  Matrix values(input.rows, input.cols);
+  device_->copy(input, values.view());
+  raise_peaks(values.view(), peaks_);
 }
 
 std::vector<float> InputStatistics::importance() const {

@@ -166,12 +166,17 @@ class Backward {
     Index first = 0;
     for (const Linear& linear : projection.matrices) {
       const Tensor& tensor = model_.at(linear.name);
-      std::shared_ptr<const std::byte>& bytes = stored_[&tensor];
-      if (!bytes) bytes = tensor.read(0, tensor.rows());
-      kernels_.multiply(gradients.col_range(first, tensor.rows()),
-                        {tensor.format, bytes.get(), tensor.cols()},
-                        first == 0 ? Update::kReplace : Update::kAdd, result.view());
-      first += tensor.rows();
+      const Index step = rows_held(tensor);
+      for (Index row = 0; row < tensor.rows(); row += step) {
+        const Index count = std::min(step, tensor.rows() - row);
+        std::shared_ptr<const std::byte> page;
+        std::shared_ptr<const std::byte>& bytes = count == tensor.rows() ? stored_[&tensor] : page;
+        if (!bytes) bytes = tensor.read(row, count);
+        kernels_.multiply(gradients.col_range(first, count),
+                          {tensor.format, bytes.get(), tensor.cols()},
+                          first == 0 ? Update::kReplace : Update::kAdd, result.view());
+        first += count;
+      }
     }
   }
 

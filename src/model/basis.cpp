@@ -7,6 +7,7 @@
 #include "base/half.h"
 #include "base/parallel.h"
 #include "containers/rearrange.h"
+#include "formats/folder_formats.h"
 #include "kernels/dense.h"
 #include "kernels/hadamard.h"
 #include "kernels/rows.h"
@@ -24,11 +25,17 @@ class Rebasing {
 
   void operator()(Index first, MatrixView out) const {
     const Index count = out.rows;
-    const bool in_place = cols_.sources.empty() && rows_.block == 1;
+    const bool mixes_rows = rows_.block > 1 || rows_.shares;
+    const bool in_place = cols_.sources.empty() && !mixes_rows;
     Matrix storage(in_place ? 0 : count, old_.cols());
     const MatrixView rows = in_place ? out : storage.view();
-    rows_.block == 1 ? pick_rows(first, rows) : mix_rows(first, rows);
+    mixes_rows ? mix_rows(first, rows) : pick_rows(first, rows);
     for (Index row = 0; row < count; ++row) map_columns(rows[row], out.row(row));
+    if (!cols_.shares) return;
+    storage.reshape(count, out.cols);
+    dispatch<DenseKernels>().multiply(storage.view(), Update::kReplace, Strided::of(out),
+                                      cols_.shares->view());
+    for (Index row = 0; row < count; ++row) std::copy_n(storage[row], out.cols, out[row]);
   }
 
  private:
@@ -60,7 +67,7 @@ class Rebasing {
 
   // Adds to `out`. Only some rows of a block are wanted, so this is a plain product.
   void mix_rows(Index first, MatrixView out) const {
-    const Index block = rows_.block;
+    const Index block = rows_.shares ? rows_.shares->rows() : rows_.block;
     const float size = 1 / std::sqrt(static_cast<float>(block));
     const Index end = round_up(first + out.rows, block);
     Matrix piece;
@@ -71,7 +78,8 @@ class Rebasing {
       for (Index row = first; row < first + out.rows; ++row) {
         for (Index from = start; from < start + piece.rows(); ++from) {
           const bool odd = std::popcount(static_cast<std::uint64_t>(row & from & (block - 1))) % 2;
-          shares[row - first][from - start] = (row ^ from) >= block ? 0 : odd ? -size : size;
+          const float share = (row ^ from) >= block ? 0 : odd ? -size : size;
+          shares[row - first][from - start] = rows_.shares ? (*rows_.shares)[from][row] : share;
         }
       }
       dispatch<DenseKernels>().multiply(out, Update::kAdd, Strided::of(shares.view()),
@@ -107,8 +115,10 @@ class RescaledRows final : public RowSource {
     const auto stored = old_.read(first, count);
     Block block{};
     for (Index row = 0; row < count; ++row) {
-      const auto scaled = [factor = factors_[first + row]](float value) {
-        return std::clamp(value * factor, -kLargestHalf, kLargestHalf);
+      const auto scaled = [&, factor = factors_[first + row]](float value) {
+        value = std::clamp(value * factor, -kLargestHalf, kLargestHalf);
+        // A runtime may hold a folder's scales in BF16.
+        return has_code_blocks(format) ? BFloat16::from(value).value() : value;
       };
       for (Index at = row * row_bytes; at < (row + 1) * row_bytes; at += format.block_bytes) {
         format.unpack(stored.get() + at, block);

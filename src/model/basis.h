@@ -13,6 +13,8 @@ struct Basis {
   std::vector<Index> sources{};  // The old place of each new one, or kZero. Empty for no change.
   std::vector<float> factors{};  // By new place. Empty for ones.
   Index block = 1;               // Of Sylvester's Hadamard matrix.
+  // In its place, the share of each old value, by row, in each new one.
+  std::shared_ptr<const Matrix> shares{};
 
   Index size(Index old_size) const { return sources.empty() ? old_size : std::ssize(sources); }
 };

@@ -182,6 +182,7 @@ Checkpoint open_checkpoint(const ModelLocation& location) {
                                                      : open_folder(location, overrides);
   if (!adapter.empty()) {
     merge_lora(adapter, checkpoint);
+    checkpoint.adapter = adapter;
     checkpoint.name = model_name(location);
     checkpoint.metadata.set("general.name", checkpoint.name);
   }

@@ -17,7 +17,8 @@ struct Checkpoint {
   std::string name;    // Safe as the start of a file name.
   Metadata metadata;
   std::vector<Tensor> tensors;
-  std::filesystem::path folder{};  // Of the Hugging Face files; empty for a GGUF.
+  std::filesystem::path folder{};   // Of the Hugging Face files; empty for a GGUF.
+  std::filesystem::path adapter{};  // The folder of one that has been merged in.
 
   const Tensor* find(std::string_view tensor_name) const;
   const Tensor& at(std::string_view tensor_name) const;

@@ -16,7 +16,7 @@ Embedding::Embedding(const Checkpoint& checkpoint, const ModelConfig& config)
       scale_(config.embedding_scale),
       rotation_(embedding_rotation(checkpoint)) {
   if (accelerator_ == nullptr || rotation_.present()) {
-    table_ = tokens_.read(0, tokens_.rows());
+    if (rows_held(tokens_) == tokens_.rows()) table_ = tokens_.read(0, tokens_.rows());
     return;
   }
   placed_tokens_ = load_as_stored(tokens_);
@@ -48,7 +48,8 @@ void Embedding::look_up(std::span<const Token> tokens, Index position, MatrixVie
 void Embedding::look_up_on_host(std::span<const Token> tokens, Index position,
                                 MatrixView states) const {
   for (Index i = 0; i < states.rows; ++i) {
-    tokens_.decode(table_.get() + tokens[i] * tokens_.row_bytes(), tokens[i],
+    const auto own = table_ ? nullptr : tokens_.read(tokens[i], 1);
+    tokens_.decode(own ? own.get() : table_.get() + tokens[i] * tokens_.row_bytes(), tokens[i],
                    states.row_range(i, 1), std::numeric_limits<float>::max());
     if (rotation_.present()) rotation_.undo(states[i]);
     if (scale_ != 1) dispatch<RowKernels>().scale(states.row(i), states[i], scale_);

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cassert>
+#include <map>
 
 #include "base/progress.h"
 #include "containers/gguf.h"
 #include "containers/paths.h"
+#include "containers/rearrange.h"
 #include "containers/safetensors.h"
 #include "formats/opaque.h"
 #include "model/hf_folder.h"
 #include "model/hf_layout.h"
+#include "model/hf_quantization.h"
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
@@ -75,7 +78,7 @@ Index copy_all(std::span<const Tensor> tensors, const TensorWriter& writer) {
   return writer.bytes();
 }
 
-std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint) {
+std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint, bool packs) {
   const ModelConfig sizes = read_config(checkpoint);
   if (rotates_at_run_time(checkpoint)) {
     fail("{}: its weights need a rotation at run time, which only GGUF can say", checkpoint.origin);
@@ -86,8 +89,11 @@ std::vector<Tensor> as_hugging_face_has_them(const Checkpoint& checkpoint) {
       continue;
     const std::vector<TensorRule> parts = hf_parts(rule);
     const std::vector<Tensor> pieces = split_as_hf(checkpoint.at(rule.name), rule);
-    for (std::size_t i = 0; i < parts.size(); ++i)
-      tensors.push_back(to_hf_layout(pieces[i], parts[i], sizes));
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const bool is_packed = packs && !pieces[i].format->is_float();
+      tensors.push_back(
+          to_hf_layout(pieces[i], is_packed ? for_quantized(parts[i]) : parts[i], sizes));
+    }
   }
   return tensors;
 }
@@ -113,6 +119,18 @@ void write_tokenizer(const Checkpoint& checkpoint, const fs::path& folder) {
     if (!is_present(checkpoint.folder / name)) continue;
     OutputFile(folder / name).write_at(0, MappedFile(checkpoint.folder / name).bytes());
   }
+}
+
+Index write_folder(const Checkpoint& checkpoint, std::span<const Tensor> tensors,
+                   std::vector<TensorInfo> slots, const Format& format, const Json& quantization,
+                   const fs::path& folder) {
+  fs::remove_all(folder);
+  if (std::error_code error; !fs::create_directory(folder, error)) {
+    fail("{}: cannot create: {}", folder.string(), error.message());
+  }
+  write_hf_config(checkpoint, format, quantization, folder);
+  write_tokenizer(checkpoint, folder);
+  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots)));
 }
 
 }  // namespace
@@ -154,16 +172,55 @@ Index export_gguf(const Checkpoint& checkpoint, const Format& format, StagedOutp
 
 Index export_hf_folder(const Checkpoint& checkpoint, const Format& format, StagedOutput& output) {
   assert(format.is_float());
-  const std::vector<Tensor> tensors = as_hugging_face_has_them(without_fusions(checkpoint));
+  const std::vector<Tensor> tensors =
+      as_hugging_face_has_them(without_fusions(checkpoint), /*packs=*/false);
   std::vector<TensorInfo> slots(tensors.begin(), tensors.end());
   for (TensorInfo& slot : slots) slot.format = &format;
-  const fs::path folder = output.path();
-  if (std::error_code error; !fs::create_directory(folder, error)) {
-    fail("{}: cannot create: {}", folder.string(), error.message());
+  return write_folder(checkpoint, tensors, std::move(slots), format, {}, output.path());
+}
+
+Index export_as_it_is(const Checkpoint& checkpoint, const TensorWriter& writer) {
+  return copy_all(checkpoint.tensors, writer);
+}
+
+Index export_packed_folder(const Checkpoint& checkpoint, const PackingStyle& style,
+                           StagedOutput& output) {
+  const std::vector<Tensor> whole = as_hugging_face_has_them(checkpoint, /*packs=*/true);
+  const Format& floats = folder_float_format(checkpoint);
+  // Wider types go first, so that each tensor is aligned for its own.
+  std::multimap<Index, std::pair<Tensor, const Format*>, std::greater<>> by_width;
+  for (const Tensor& tensor : whole) {
+    if (tensor.format->is_float()) {
+      by_width.emplace(floats.block_bytes, std::pair(tensor, &floats));
+      continue;
+    }
+    for (const Tensor& part : packed_parts(tensor, style))
+      by_width.emplace(part.format->block_bytes, std::pair(part, part.format));
   }
-  write_hf_config(checkpoint, format, folder);
-  write_tokenizer(checkpoint, folder);
-  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots)));
+  std::vector<Tensor> tensors;
+  std::vector<TensorInfo> slots;
+  for (const auto& [width, entry] : by_width)
+    slots.emplace_back(tensors.emplace_back(entry.first)).format = entry.second;
+  return write_folder(checkpoint, tensors, std::move(slots), floats,
+                      describe_quantization(whole, style), output.path());
+}
+
+const Format& folder_float_format(const Checkpoint& checkpoint) {
+  const Storage storage = checkpoint.at(kEmbeddingTensor).format->storage;
+  return float_format(storage == Storage::kBF16 || storage == Storage::kF32 ? Storage::kBF16
+                                                                            : Storage::kF16);
+}
+
+Checkpoint widened(Checkpoint checkpoint) {
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (const Format& format = *tensor.format;
+        !format.is_float() && (!format.is_in_gguf() || tensor.column_order)) {
+      tensor = decoded(tensor);
+      tensor.format = &widened_format(format);
+    }
+    tensor.inputs = {};
+  }
+  return checkpoint;
 }
 
 }  // namespace bitmill

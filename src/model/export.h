@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/output.h"
+#include "containers/packed/pack.h"
 #include "containers/tensor_writer.h"
 #include "model/checkpoint.h"
 
@@ -26,5 +27,16 @@ Index export_gguf(const Checkpoint& checkpoint, const Format& format, StagedOutp
 
 // A complete Hugging Face folder, for the architectures that can be run.
 Index export_hf_folder(const Checkpoint& checkpoint, const Format& format, StagedOutput& output);
+
+// These two keep every tensor's format. Those of a folder's matrices must suit the container.
+Index export_as_it_is(const Checkpoint& checkpoint, const TensorWriter& writer);
+Index export_packed_folder(const Checkpoint& checkpoint, const PackingStyle& style,
+                           StagedOutput& output);
+
+// The type that a quantized folder of this model has its floats in.
+const Format& folder_float_format(const Checkpoint& checkpoint);
+
+// With F32 in place of each tensor that no GGUF could hold, and no rounding of inputs.
+Checkpoint widened(Checkpoint checkpoint);
 
 }  // namespace bitmill

@@ -47,6 +47,8 @@ void normalize_if_present(const Norm& norm, MatrixView rows) {
 // Null if an accelerator can do all that the model needs.
 const char* step_for_processor_only(const Checkpoint& checkpoint, const ModelConfig& config) {
   if (config.experts > 0) return "experts";
+  if (std::ranges::any_of(checkpoint.tensors, &InputRounding::present, &Tensor::inputs))
+    return "rounded activations";
   if (!config.recurrent_layers.empty()) return "recurrent layers";
   if (config.window > 0) return "sliding windows";
   if (config.score_cap > 0 || config.logit_cap > 0) return "soft caps";

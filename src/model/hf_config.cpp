@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "containers/json_file.h"
 #include "containers/paths.h"
+#include "model/hf_quantization.h"
 #include "model/hf_rope.h"
 #include "model/hf_settings.h"
 #include "model/model_keys.h"
@@ -95,32 +96,6 @@ void note_sliding_window(const Json& config, const ModelConfig& sizes, Json& lef
   }
 }
 
-// Refuses every scheme but small floats. The tensors tell the rest, if not the size of a block.
-ScaleBlock read_quantization(const Json& scheme) {
-  if (scheme.is_null()) return {};
-  const Json& method = setting(scheme, "quant_method");
-  const auto is_among = [](const Json& value, std::initializer_list<const char*> names) {
-    return std::ranges::any_of(names, [&](const char* name) { return value == name; });
-  };
-  const bool is_compressed =
-      method == "compressed-tensors" && setting(scheme, "transform_config").empty() &&
-      is_among(setting(scheme, "format"),
-               {"float-quantized", "naive-quantized", "mxfp8-quantized", "mxfp4-pack-quantized"});
-  if (!is_compressed && !is_among(method, {"fp8", "fbgemm_fp8", "mxfp8", "mxfp4", "modelopt"})) {
-    fail(
-        "the model is already quantized (quantization_config, method {:.100}), and only FP8 and "
-        "MXFP4 can be read; use its 16-bit original",
-        method.is_null() && scheme.contains("load_in_4bit") ? "bitsandbytes" : method.dump());
-  }
-  const Json* block = &setting(scheme, "weight_block_size");
-  for (const Json& group : setting(scheme, "config_groups")) {
-    if (block->is_null()) block = &setting(setting(group, "weights"), "block_structure");
-  }
-  if (block->is_null()) return {};
-  const Json sides = {{"block rows", block->at(0)}, {"block columns", block->at(1)}};
-  return {count(sides, "block rows"), count(sides, "block columns")};
-}
-
 // A multimodal model keeps all but a few of its text model's settings apart. One has two names.
 Json text_settings(const Json& stated) {
   Json text = setting(stated, "text_config");
@@ -138,13 +113,13 @@ HfConfig interpret(const Json& stated) {
   const auto [architecture, model] = find_model(text);
   Json config = Json::parse(model->defaults);
   config.update(text);
-  const ScaleBlock scale_block = read_quantization(setting(config, "quantization_config"));
+  Packing packing = read_quantization(setting(config, "quantization_config"));
   check_fixed(config, kFixedEverywhere);
   check_fixed(config, architecture->hf_fixed);
 
   HfConfig result;
   result.architecture = architecture;
-  result.scale_block = scale_block;
+  result.packing = std::move(packing);
   result.sizes = read_sizes(config, architecture->hf_keys);
   check_main_sizes(*architecture, result.sizes);
   read_settings(config, *architecture, result.sizes);
@@ -268,7 +243,8 @@ HfConfig read_hf_config(const fs::path& folder) {
   return result;
 }
 
-void write_hf_config(const Checkpoint& checkpoint, const Format& format, const fs::path& folder) {
+void write_hf_config(const Checkpoint& checkpoint, const Format& format, const Json& quantization,
+                     const fs::path& folder) {
   const Architecture& architecture = architecture_of(checkpoint);
   const ModelConfig sizes = read_config(checkpoint);
   Json config = with_json_context(checkpoint.origin,
@@ -276,6 +252,7 @@ void write_hf_config(const Checkpoint& checkpoint, const Format& format, const f
   const char* const narrow = format.storage == Storage::kF16 ? "float16" : "bfloat16";
   // Version 5 of transformers renamed the setting.
   config["dtype"] = config["torch_dtype"] = format.storage == Storage::kF32 ? "float32" : narrow;
+  if (!quantization.is_null()) config["quantization_config"] = quantization;
   write_json(folder / "config.json", config);
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "containers/metadata.h"
-#include "containers/small_floats.h"
+#include "containers/packed/module.h"
 #include "formats/format.h"
 #include "model/architecture.h"
 #include "model/checkpoint.h"
@@ -16,7 +16,7 @@ struct HfConfig {
   const Architecture* architecture = nullptr;
   ModelConfig sizes;
   bool ties_head = false;
-  ScaleBlock scale_block;
+  Packing packing;
   // How many of the layers predict further tokens. Their weights are often left out.
   Index prediction_layers = 0;
   std::vector<Tensor> rope_divisors;  // GGUF keeps some kinds of scaling as tensors.
@@ -34,8 +34,8 @@ struct HfConfig {
 // Refuses, by name, an architecture or a setting that a GGUF would silently get wrong.
 HfConfig read_hf_config(const std::filesystem::path& folder);
 
-// The reverse, for a folder whose weights are in `format`.
+// The reverse, for a folder whose floats are in `format`. `quantization` may be null.
 void write_hf_config(const Checkpoint& checkpoint, const Format& format,
-                     const std::filesystem::path& folder);
+                     const nlohmann::json& quantization, const std::filesystem::path& folder);
 
 }  // namespace bitmill

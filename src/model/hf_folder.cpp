@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/error.h"
+#include "containers/packed/unpack.h"
 #include "containers/rearrange.h"
-#include "containers/small_floats.h"
 #include "model/hf_layout.h"
 #include "model/model_keys.h"
 #include "text/hf_tokenizer.h"
@@ -29,9 +29,11 @@ class Unclaimed {
       return others.take(tensor, tensor.name);
     });
     others.report(folder.string());
-    for (SafeTensor& tensor : decode_small_floats(std::move(stored), config.scale_block)) {
+    stored = with_context(folder.string(),
+                          [&] { return unpack_modules(std::move(stored), config.packing); });
+    for (SafeTensor& tensor : stored) {
       if (tensor.format == nullptr) {
-        fail("{} has the type {}; only BF16, F16, F32, FP8 and MXFP4 weights can be read",
+        fail("{} has the type {}, and is no part of a quantized matrix that can be read",
              tensor.source->origin(), tensor.dtype);
       }
       insert(tensor.name, tensor);

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "containers/rearrange.h"
+#include "formats/trellis.h"
 
 namespace bitmill {
 namespace {
@@ -40,6 +41,19 @@ Tensor with_each_value(const Tensor& tensor, float (*change)(float)) {
       std::ranges::transform(values.row(row), values[row], change);
     }
   });
+}
+
+// A shape that padding does not explain is left for the caller to report.
+Tensor without_padding(const Tensor& padded, const std::vector<Index>& shape) {
+  const TrellisShape whole(shape.back(), shape[0], 0);
+  if (padded.shape == shape || padded.shape != std::vector{whole.cols, whole.rows}) return padded;
+  Tensor tensor = computed(padded, shape, [padded](Index first, MatrixView values) {
+    Matrix wide(values.rows, padded.cols());
+    padded.read_floats(first, wide.view());
+    for (Index row = 0; row < values.rows; ++row) std::copy_n(wide[row], values.cols, values[row]);
+  });
+  tensor.format = padded.format;
+  return tensor;
 }
 
 // Reads the value heads as a table of `ways` lines, column by column.
@@ -109,7 +123,16 @@ void check_hf_shape(const Tensor& stored, const std::vector<Index>& shape) {
        std::vector(shape.rbegin(), shape.rend()));
 }
 
+TensorRule for_quantized(TensorRule rule) {
+  if (rule.arrangement == Arrangement::kTranspose) rule.arrangement = Arrangement::kSame;
+  return rule;
+}
+
 Tensor from_hf_layout(Tensor stored, const TensorRule& rule, const ModelConfig& sizes) {
+  if (stored.format->is_quantized() && rule.arrangement == Arrangement::kTranspose) {
+    return from_hf_layout(std::move(stored), for_quantized(rule), sizes);
+  }
+  if (stored.format->trellis_bits > 0) stored = without_padding(stored, rule.shape);
   check_hf_shape(stored, hf_shape(rule));
   if (rule.arrangement != Arrangement::kTranspose) stored.shape = rule.shape;
   stored.name = rule.name;
@@ -117,7 +140,8 @@ Tensor from_hf_layout(Tensor stored, const TensorRule& rule, const ModelConfig& 
 }
 
 Tensor to_hf_layout(Tensor tensor, const TensorRule& rule, const ModelConfig& sizes) {
-  tensor = arranged_for_hf(std::move(tensor), rule, sizes);
+  // A trellis is coded in that order to begin with.
+  if (!tensor.format->is_trellis()) tensor = arranged_for_hf(std::move(tensor), rule, sizes);
   tensor.name = rule.hf_name;
   if (rule.arrangement == Arrangement::kOnlyRow ||
       rule.arrangement == Arrangement::kDealConvolution) {

@@ -14,6 +14,9 @@ namespace bitmill {
 // `shape` is in GGUF's order.
 void check_hf_shape(const Tensor& stored, const std::vector<Index>& shape);
 
+// A quantized matrix has a row for each output, in every architecture.
+TensorRule for_quantized(TensorRule rule);
+
 // Fails unless the stored tensor has the shape that the rule implies.
 Tensor from_hf_layout(Tensor stored, const TensorRule& rule, const ModelConfig& sizes);
 Tensor to_hf_layout(Tensor tensor, const TensorRule& rule, const ModelConfig& sizes);

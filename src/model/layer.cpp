@@ -5,8 +5,10 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/memory_cap.h"
 #include "base/parallel.h"
 #include "containers/rearrange.h"
+#include "formats/folder_formats.h"
 #include "kernels/device.h"
 #include "model/rotation_keys.h"
 
@@ -24,6 +26,15 @@ Norm load_norm(const Checkpoint& checkpoint, const ModelConfig& config, const st
           config.norm == NormKind::kLayer};
 }
 
+Weights load_within_cap(const Tensor& tensor, const LoadWeights& load) {
+  const Index rows = rows_held(tensor);
+  if (rows == tensor.rows() || product_accelerator() != nullptr) return load(tensor);
+  const auto load_page = [=](Index first, Index count) {
+    return load(row_range(tensor, first, count));
+  };
+  return {*tensor.format, tensor.rows(), tensor.cols(), Weights::Paging{rows, load_page}};
+}
+
 void add_matrix(Projection& projection, const Checkpoint& checkpoint, const Tensor& tensor,
                 const std::string& bias_name, const LoadWeights& load) {
   Hadamard rotation = input_rotation(checkpoint, tensor);
@@ -33,13 +44,24 @@ void add_matrix(Projection& projection, const Checkpoint& checkpoint, const Tens
   }
   projection.rotation = std::move(rotation);
   projection.matrices.push_back(
-      {tensor.name, load(tensor), optional_vector(checkpoint, bias_name)});
+      {tensor.name, load_within_cap(tensor, load), optional_vector(checkpoint, bias_name)});
 }
 
 // Rows a task: few enough to keep the resident part of the file small, many enough that releasing
 // it, which interrupts every processor, is rare.
 Index task_rows(const Tensor& tensor) {
   return round_up(ceil_div(Index{2} << 20, tensor.row_bytes()), Weights::kRowStep);
+}
+
+Weights load_rows(const Tensor& tensor) {
+  const Format& format = *tensor.format;
+  if (format.is_float() && product_accelerator() == nullptr)
+    return {format, tensor.rows(), tensor.cols(), tensor.read(0, tensor.rows())};
+  Weights weights(format, tensor.rows(), tensor.cols());
+  parallel_ranges(tensor.rows(), task_rows(tensor), [&](Index first, Index count) {
+    weights.fill(first, count, tensor.read(first, count).get());
+  });
+  return weights;
 }
 
 class LayerLoader {
@@ -165,18 +187,26 @@ class LayerLoader {
 }  // namespace
 
 Weights load_as_stored(const Tensor& tensor) {
-  const Format& format = *tensor.format;
-  if (format.is_float() && product_accelerator() == nullptr)
-    return {format, tensor.rows(), tensor.cols(), tensor.read(0, tensor.rows())};
-  Weights weights(format, tensor.rows(), tensor.cols());
-  parallel_ranges(tensor.rows(), task_rows(tensor), [&](Index first, Index count) {
-    weights.fill(first, count, tensor.read(first, count).get());
-  });
+  Tensor carried = tensor;
+  if (const Format* carrier = carrier_of(*tensor.format, tensor.cols());
+      carrier == nullptr || (carrier->is_float() && carrier->is_quantized()) ||
+      (tensor.column_order && product_accelerator() != nullptr)) {
+    carried = in_floats(tensor, float_format(Storage::kF16));
+  } else {
+    carried = regridded(tensor, *carrier);
+  }
+  Weights weights = load_rows(carried);
+  weights.input_steps = {tensor.inputs, carried.column_order};
   return weights;
 }
 
 Weights load_as_floats(const Tensor& tensor) {
-  if (tensor.format->is_float() || product_accelerator() != nullptr) return load_as_stored(tensor);
+  if (tensor.format->is_float()) return load_rows(tensor);
+  if (product_accelerator() != nullptr) {
+    Weights weights = load_as_stored(tensor);
+    weights.input_steps = {};
+    return weights;
+  }
   const auto values = std::make_shared<Buffer<float>>(tensor.elements());
   const MatrixView view(values->data(), tensor.rows(), tensor.cols());
   parallel_ranges(tensor.rows(), task_rows(tensor), [&](Index first, Index count) {
@@ -186,6 +216,12 @@ Weights load_as_floats(const Tensor& tensor) {
           tensor.rows(),
           tensor.cols(),
           {values, reinterpret_cast<const std::byte*>(view.data)}};
+}
+
+Index rows_held(const TensorInfo& tensor) {
+  // Sums on the way back are taken over this many rows at a time, so pages do not change them.
+  constexpr Index kPageStep = 512;
+  return MemoryCap::rows_at_once(tensor.rows(), tensor.cols() * Index{sizeof(float)}, kPageStep);
 }
 
 Layer load_layer(const Checkpoint& checkpoint, const ModelConfig& config, Index index,

@@ -16,10 +16,14 @@ namespace bitmill {
 // Decides in what form a matrix is run: as stored, widened, or as a quantized copy.
 using LoadWeights = std::function<Weights(const Tensor&)>;
 
-// The values of the file; on the processor, against 8-bit activations if it is quantized.
+// The values of the file; on the processor, against 8-bit activations if it is quantized, after
+// any rounding of them that the file asks for.
 Weights load_as_stored(const Tensor& tensor);
-// The values of the file, never against 8-bit activations.
+// The values of the file, never against rounded activations.
 Weights load_as_floats(const Tensor& tensor);
+
+// How many of a matrix's rows are in memory at once: all, unless a MemoryCap forbids it.
+Index rows_held(const TensorInfo& tensor);
 
 struct Linear {
   std::string name;  // Of its tensor.

@@ -42,10 +42,10 @@ std::vector<std::byte> make_pool(const Format& format) {
     return bytes;
   }
   const auto grid = make_grid(format);
-  const std::vector<float> importance(format.block_size, 1);
+  const std::vector<float> importance(format.reach_in(kCols), 1);
   Codes codes;
   codes.reshape(format.layout, kCols);
-  for (Index col = 0; col < kCols; col += format.block_size) {
+  for (Index col = 0; col < kCols; col += std::ssize(importance)) {
     grid->fit(col, &slab[col * kSlabRows], importance.data(), 0, codes);
   }
   grid->pack(codes, kSlabRows, bytes.data());

@@ -9,6 +9,8 @@
 #include <random>
 #include <set>
 
+#include "containers/rearrange.h"
+#include "kernels/device.h"
 #include "model/layer.h"
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
@@ -109,6 +111,9 @@ std::vector<std::string> transforms_of(const Metadata& metadata) {
 std::vector<ScalableInput> scalable_inputs(const Checkpoint& model) {
   const ModelConfig config = read_config(model);
   std::vector<ScalableInput> inputs;
+  // In these, more than a matrix reads what a norm or the values' rows give.
+  if (config.gates_attention || !config.recurrent_layers.empty() || config.normalizes_values)
+    return inputs;
   const auto add = [&](std::string maker, std::vector<std::string> readers,
                        std::vector<Index> channels) {
     if (model.find(maker + ".weight") == nullptr || readers.empty()) return;
@@ -118,7 +123,7 @@ std::vector<ScalableInput> scalable_inputs(const Checkpoint& model) {
     const std::vector<std::string> attention = attention_readers(model, layer);
     const std::vector<std::string> feed_forward = feed_forward_readers(model, layer);
     add(stem_in(layer, "attn_norm"), attention, counting(config.width));
-    add(stem_in(layer, "ffn_norm"), feed_forward, counting(config.width));
+    if (config.experts == 0) add(stem_in(layer, "ffn_norm"), feed_forward, counting(config.width));
     // Behind a gate, the layer is linear in what `ffn_up` gives.
     if (feed_forward.size() == 2) {
       add(stem_in(layer, "ffn_up"), matrices_in(model, layer, {"ffn_down"}),
@@ -228,12 +233,22 @@ Checkpoint padded(Checkpoint model) {
 }
 
 bool can_rotate_stream(const Checkpoint& model) {
-  return is_among(model, {"llama", "qwen2", "qwen3"});
+  return is_among(model, {"llama", "qwen2", "qwen3"}) && runs_without_experts(model) &&
+         !rotates_at_run_time(model);
 }
 
-Checkpoint with_rotated_stream(Checkpoint model) {
+Checkpoint with_rotated_stream(Checkpoint model, const Matrix* further) {
   const ModelConfig config = read_config(model);
-  const Basis stream{{}, random_signs(config.width), largest_block(config.width)};
+  Basis stream{{}, random_signs(config.width), largest_block(config.width)};
+  if (further != nullptr) {
+    const auto both = std::make_shared<Matrix>(config.width, config.width);
+    const Tensor turn =
+        computed(model.tensors[0], {config.width, config.width}, [&](Index first, MatrixView rows) {
+          cpu_device().copy(further->view().row_range(first, rows.rows), rows);
+        });
+    rebased(turn, {.block = std::exchange(stream.block, 1)}, {}).read_floats(0, both->view());
+    stream.shares = both;
+  }
   const auto fold_norm = [&](const std::string& stem, std::span<const std::string> readers) {
     Tensor& norm = *std::ranges::find(model.tensors, stem + ".weight", &Tensor::name);
     Basis read = stream;

@@ -52,8 +52,9 @@ bool can_pad(const Checkpoint& model);
 Checkpoint padded(Checkpoint model);
 
 // Folds the norms into the matrices and rotates the stream, as in QuaRot. A tied head comes apart.
+// The stream is then multiplied by `further`, if there is one.
 bool can_rotate_stream(const Checkpoint& model);
-Checkpoint with_rotated_stream(Checkpoint model);
+Checkpoint with_rotated_stream(Checkpoint model, const Matrix* further = nullptr);
 
 // Has the runtime rotate the input of every matrix. Fails on a model for which none does.
 Checkpoint with_rotated_inputs(Checkpoint model);

@@ -4,6 +4,8 @@
 #include "model/backward.h"
 #include "model/overrides.h"
 #include "model/rotation_keys.h"
+#include "model/transforms.h"
+#include "pipeline/folder_plan.h"
 #include "pipeline/tuning.h"
 
 namespace bitmill {
@@ -52,8 +54,9 @@ void supply_importance(Job& job, const Checkpoint& source, const QuantizeOptions
   if (lacking.empty()) return;
   const std::string need = fmt::format("{} needs importance for {} tensors, such as {}",
                                        job.plan.preset->name, lacking.size(), *lacking.begin());
-  if (options.method == Method::kRtn) {
-    return notice(need + ", and --method rtn gives none: expect a poor model.");
+  if (options.method != Method::kAuto && options.method != Method::kImatrix) {
+    return notice(fmt::format("{}, and --method {} gives none: expect a poor model.", need,
+                              name_of(options.method)));
   }
   if (!can_run(source)) {
     return refuse(options,
@@ -78,7 +81,7 @@ void review_plan(const Checkpoint& source, const Plan& plan, const QuantizeOptio
   }
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     const Tensor& tensor = source.tensors[i];
-    if (tensor.format->is_float() || tensor.format == plan.tensors[i].format) continue;
+    if (!tensor.format->is_quantized() || tensor.format == plan.tensors[i].format) continue;
     const std::string fact = fmt::format("{}: is quantized already ({} is {})", source.origin,
                                          tensor.name, tensor.format->name);
     if (!options.allow_requantizing) {
@@ -123,37 +126,82 @@ void finish_metadata(Job& job, const Checkpoint& model, const QuantizeOptions& o
   apply_overrides(pending, job.plan.metadata);
 }
 
+// Takes apart the methods that are a way of rounding with a step before or after it.
+Approach in_steps(Method method, Effort effort) {
+  using Rotation = Preparation::Rotation;
+  using Scaling = Preparation::Scaling;
+  Approach approach{effort, method, true};
+  approach.tunes = method == Method::kQat || effort == Effort::kBest;
+  if (method == Method::kQat) approach.method = Method::kAuto;
+  if (method == Method::kAwq) approach.preparation.scaling = Scaling::kAwq;
+  if (method == Method::kSmoothQuant) {
+    approach.preparation.scaling = Scaling::kSmoothQuant;
+    approach.method = Method::kRtn;
+  }
+  if (method == Method::kQuaRot || method == Method::kSpinQuant) {
+    approach.preparation.rotation =
+        method == Method::kQuaRot ? Rotation::kRandom : Rotation::kLearned;
+    approach.method = effort == Effort::kNone ? Method::kRtn : Method::kGptq;
+  }
+  return approach;
+}
+
 }  // namespace
 
 Approach choose_approach(const QuantizeOptions& options) {
   const bool has_imatrix = !options.imatrix.empty();
   const bool has_text = !options.calibration.files.empty();
-  Method method = options.method;
-  const bool importance_suffices = has_imatrix && !has_text && method != Method::kGptq;
+  const bool importance_suffices =
+      has_imatrix && !has_text &&
+      (options.method == Method::kAuto || options.method == Method::kImatrix);
   const Effort effort =
       options.effort.value_or(importance_suffices ? Effort::kFast : Effort::kDefault);
-  if (method == Method::kAuto && effort < Effort::kDefault) {
+  Approach approach = in_steps(options.method, effort);
+  Method& method = approach.method;
+  if (options.method == Method::kAuto && effort < Effort::kDefault) {
     method = effort == Effort::kFast || has_imatrix ? Method::kImatrix : Method::kRtn;
   }
-  const bool calibrates = method != Method::kRtn && !(method == Method::kImatrix && has_imatrix);
-  if (calibrates && effort == Effort::kNone) {
+  const bool is_plain = method == Method::kRtn || method == Method::kHqq;
+  approach.calibrates = !is_plain && !(method == Method::kImatrix && has_imatrix);
+  if ((approach.calibrates || approach.preparation.needs_text()) && effort == Effort::kNone) {
     fail("this --method has to calibrate, which --effort none rules out");
   }
-  if (has_imatrix && method == Method::kRtn) fail("--method rtn has no use for --imatrix");
-  if (has_text && options.method == Method::kRtn) fail("--method rtn has no use for --calibration");
-  if (has_imatrix && (options.fold || options.rotate)) {
-    fail("--imatrix describes the weights as they are, so it cannot serve --fold or --rotate");
+  if (has_imatrix && is_plain)
+    fail("--method {} has no use for --imatrix", name_of(options.method));
+  if (has_text && (options.method == Method::kRtn || options.method == Method::kHqq)) {
+    fail("--method {} has no use for --calibration", name_of(options.method));
+  }
+  if (has_imatrix && (options.fold || options.rotate || approach.preparation.present())) {
+    fail(
+        "--imatrix describes the weights as they are, so it cannot serve --fold, --rotate or a "
+        "method that transforms them");
   }
   if (options.fold && effort == Effort::kNone) {
     fail("--fold has to measure what each transform is worth, which --effort none rules out");
   }
-  // Importance settles on far less text than a Hessian does.
-  const bool brief = method == Method::kImatrix && !options.effort;
-  return {brief ? Effort::kFast : effort, method, calibrates};
+  // Importance and peaks settle on far less text than a Hessian of whole rows does.
+  const bool needs_text = method == Method::kImatrix || approach.preparation.needs_text();
+  if (needs_text && !approach.feeds_back() && !options.effort) approach.effort = Effort::kFast;
+  return approach;
+}
+
+void meet_need(const Scheme& scheme, const Checkpoint& model, Approach& approach) {
+  Preparation& preparation = approach.preparation;
+  if (scheme.need == Scheme::Need::kSmoothing && approach.calibrates && !preparation.present()) {
+    preparation.scaling = Preparation::Scaling::kSmoothing;
+  }
+  if (scheme.need != Scheme::Need::kRotation ||
+      preparation.rotation != Preparation::Rotation::kNone)
+    return;
+  if (can_run(model) && can_rotate_stream(model)) {
+    preparation.rotation = Preparation::Rotation::kRandom;
+  } else {
+    notice(fmt::format("This model's stream cannot be rotated, so {} loses more.", scheme.name()));
+  }
 }
 
 Index Approach::tuning_tokens(Index tokens) const {
-  const Index share = effort == Effort::kBest ? tokens / 4 : 0;
+  const Index share = tunes ? tokens / 4 : 0;
   return refines() && share >= kFewestTuningTokens ? share : 0;
 }
 
@@ -165,6 +213,8 @@ bool Job::chooses_types() const {
 std::string Job::method_name() const {
   if (!rounds) return "conversion";
   if (approach.method == Method::kRtn) return "plain rounding";
+  if (approach.method == Method::kHqq) return "half-quadratic rounding";
+  if (approach.method == Method::kAwq) return "clipping";
   if (approach.refines()) return "error feedback, fitted to the original";
   return approach.feeds_back() ? "error feedback" : "importance-weighted rounding";
 }
@@ -173,12 +223,18 @@ Job make_job(const Checkpoint& source, const Target& target, const QuantizeOptio
              const Approach& asked, const GivenImportance& given) {
   const bool has_importance = asked.calibrates || !given.empty();
   Job job{target, plan_target(source, target, has_importance), asked, false};
-  job.approach.differentiates = can_backpropagate(source);
-  if (!has_importance) job.approach.method = Method::kRtn;
+  job.approach.differentiates = asked.differentiates && can_backpropagate(source);
+  if (!has_importance && asked.method != Method::kHqq) job.approach.method = Method::kRtn;
+  if (options.method == Method::kQat && !job.approach.differentiates) {
+    fail("{}: --method qat needs gradients, which this kind of model does not have here",
+         source.origin);
+  }
+  if (asked.preparation.needs_text() && !can_run(source)) throw Error(cannot_calibrate(source));
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     job.rounds = job.rounds || is_rounded(source.tensors[i], job.plan.tensors[i]);
   }
   review_plan(source, job.plan, options);
+  if (target.scheme != nullptr) review_runtimes(source, target, job.plan);
   if (options.rotate) check_may_rotate(source);
   if (options.fold && (!can_backpropagate(source) || rotates_at_run_time(source))) {
     fail("{}: --fold does not know how to transform this kind of model", source.origin);
@@ -197,7 +253,7 @@ Job make_job(const Checkpoint& source, const Target& target, const QuantizeOptio
 Plan replan(const Job& job, const Checkpoint& model, const QuantizeOptions& options,
             const GivenImportance& given) {
   Job moved = job;
-  moved.plan = plan_target(model, job.target, job.approach.method != Method::kRtn);
+  moved.plan = plan_target(model, job.target, job.approach.calibrates || !given.empty());
   finish_metadata(moved, model, options, given);
   return std::move(moved.plan);
 }

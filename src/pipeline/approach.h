@@ -4,6 +4,7 @@
 #include <string>
 
 #include "pipeline/given_importance.h"
+#include "pipeline/preparation.h"
 #include "pipeline/target.h"
 
 namespace bitmill {
@@ -11,11 +12,14 @@ namespace bitmill {
 // How values are to be rounded.
 struct Approach {
   Effort effort;
-  Method method;  // kAuto stands for our own form of error feedback.
+  Method method;  // Up to kHqq. kAuto stands for our own form of error feedback.
   bool calibrates;
-  bool differentiates = true;  // False where the model does not allow it.
+  bool differentiates = true;  // False where the model or memory does not allow it.
+  bool tunes = false;
+  Preparation preparation{};
 
   bool feeds_back() const { return method == Method::kAuto || method == Method::kGptq; }
+  bool needs_hessians() const { return feeds_back() || method == Method::kAwq; }
   // Whether it uses gradients too: to choose types, to weigh tokens and to feed errors back across
   // rows. Each layer is then also fitted to the original's activations.
   bool refines() const { return method == Method::kAuto && differentiates; }
@@ -25,6 +29,8 @@ struct Approach {
 
 // What the options come to, before any model is opened. Fails on options that contradict others.
 Approach choose_approach(const QuantizeOptions& options);
+// Adds what a scheme's rounded activations need, as far as the model and the approach allow.
+void meet_need(const Scheme& scheme, const Checkpoint& model, Approach& approach);
 
 // One target's file, and how it comes about.
 struct Job {

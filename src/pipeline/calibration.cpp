@@ -31,25 +31,14 @@ CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corp
                                      bool refines) {
   const Index tokens = options.tokens > 0 ? options.tokens : usual_tokens(effort, refines);
   if (!options.files.empty()) return {corpus.from_files(options.files, tokens)};
-  Index own = effort < Effort::kDefault ? 0 : affordable_continuations(model);
+  Index own =
+      effort < Effort::kDefault || !options.may_generate ? 0 : affordable_continuations(model);
   if (effort == Effort::kBest) own *= 4;
   std::vector<Text> texts = corpus.built_in(tokens - std::min(own, tokens / 4));
   // Asked for more than is written, the model makes up the difference if it can.
   const Index missing = tokens - token_count(texts);
   own = options.tokens > 0 && own > 0 ? missing : std::min(own, missing);
   return {std::move(texts), own >= corpus.context() ? own : 0};
-}
-
-std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
-                                    const CalibrationOptions& options, Effort effort,
-                                    bool refines) {
-  CalibrationSupply supply = gather_calibration(model, corpus, options, effort, refines);
-  if (supply.continuations > 0) {
-    for (Text& text : write_continuations(model, corpus, supply.continuations)) {
-      supply.texts.push_back(std::move(text));
-    }
-  }
-  return std::move(supply.texts);
 }
 
 std::vector<Text> mingled(std::vector<Text> texts) {
@@ -71,7 +60,8 @@ void check_finite(const Checkpoint& model, std::string_view matrix, std::span<co
 
 Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
                  InputStatistics::Detail detail, std::string task, const UseStatistics& use,
-                 const UseExperts& use_experts) {
+                 const UseExperts& use_experts,
+                 const std::function<bool(const std::string&)>& is_wanted) {
   Forward forward(model);
   const ModelConfig& config = forward.config();
   const Index tokens = token_count(texts);
@@ -79,6 +69,7 @@ Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
 
   std::vector<Site> sites;
   const Observer observe = [&](const Projection& projection, ConstMatrixView input) {
+    if (is_wanted && std::ranges::none_of(projection.matrices, is_wanted, &Linear::name)) return;
     auto site = std::find_if(sites.begin(), sites.end(), [&](const Site& known) {
       return known.readers[0] == projection.matrices[0].name;
     });

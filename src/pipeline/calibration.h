@@ -18,9 +18,12 @@ struct CalibrationOptions {
   std::vector<std::filesystem::path> files;  // None for the built-in text.
   Index tokens = 0;                          // Zero lets the effort decide.
   Index context = 512;
+  bool may_generate = true;  // That takes the whole model into memory.
 };
 
-// What `calibration_texts` gives, with the model's own text only counted.
+// The user's files, or else the built-in text and, from Effort::kDefault up, a count of tokens for
+// the model to write. A run that `refines` gets more from each token and spends more on it, so it
+// usually takes fewer.
 struct CalibrationSupply {
   std::vector<Text> texts;
   Index continuations = 0;
@@ -28,12 +31,6 @@ struct CalibrationSupply {
 CalibrationSupply gather_calibration(const Checkpoint& model, const Corpus& corpus,
                                      const CalibrationOptions& options, Effort effort,
                                      bool refines = false);
-
-// The user's files, or else the built-in text and, from Effort::kDefault up, the model's own. A run
-// that `refines` gets more from each token and spends more on it, so it usually takes fewer.
-std::vector<Text> calibration_texts(const Checkpoint& model, const Corpus& corpus,
-                                    const CalibrationOptions& options, Effort effort,
-                                    bool refines = false);
 
 // Puts the texts in an order of which any stretch is a fair sample.
 std::vector<Text> mingled(std::vector<Text> texts);
@@ -49,8 +46,10 @@ using UseExperts = std::function<void(const std::string&, const ImatrixEntry&)>;
 
 // Runs the texts through the model a layer at a time, the head last. Each layer's statistics are
 // handed over and dropped before the next is read. Returns the stream as the last layer left it.
+// Nothing is learnt for a matrix that `is_wanted` turns down, unless it shares its input.
 Matrix calibrate(const Checkpoint& model, std::span<const Text> texts,
                  InputStatistics::Detail detail, std::string task, const UseStatistics& use,
-                 const UseExperts& use_experts);
+                 const UseExperts& use_experts,
+                 const std::function<bool(const std::string&)>& is_wanted = {});
 
 }  // namespace bitmill

@@ -14,6 +14,7 @@ double plausible_divergence(const Checkpoint& model) {
     limit = std::max(limit, 4 * std::exp2(0.85 * (2.625 - bits)));
     // Long blocks round activations coarsely, however fine the weights: GPT-2's head loses 0.4 so.
     if (tensor.format->block_size > 32) limit = std::max(limit, 1.0);
+    if (tensor.inputs.present()) limit = std::max(limit, tensor.inputs.bits < 8 ? 4.0 : 1.0);
   }
   // A model that has lost its way altogether scores 6 or more.
   return std::min(limit, 5.0);
@@ -25,6 +26,11 @@ EvaluationSet check_set(const Corpus& corpus, Effort effort) {
 
 std::vector<Verdict> check_outputs(std::span<const Checkpoint* const> outputs,
                                    const Checkpoint& original, const EvaluationSet& set) {
+  const auto rounds_inputs = [](const Checkpoint* model) {
+    return std::ranges::any_of(model->tensors, &InputRounding::present, &Tensor::inputs);
+  };
+  const DeviceScope scope(std::ranges::any_of(outputs, rounds_inputs) ? cpu_device()
+                                                                      : active_device());
   ModelPredictor reference = as_original(original);
   const Comparison comparison = compare(outputs, &reference, set, "Checking");
   std::vector<Verdict> verdicts;

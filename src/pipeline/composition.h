@@ -17,7 +17,7 @@ struct Share {
   void add(const TensorInfo& tensor) {
     ++tensors;
     weights += tensor.elements();
-    bytes += tensor.bytes();
+    bytes += tensor.file_bytes();
   }
   double bits_per_weight() const {
     return weights == 0 ? 0 : 8 * static_cast<double>(bytes) / static_cast<double>(weights);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/memory_cap.h"
 #include "base/parallel.h"
 #include "model/engine.h"
 #include "model/sampler.h"
@@ -42,6 +43,7 @@ ContinuationBatch continuation_batch(const ModelConfig& config, Index context) {
 
 std::vector<Text> write_continuations(const Checkpoint& model, const Corpus& corpus, Index tokens) {
   Progress progress("Writing calibration text", static_cast<double>(tokens));
+  const MemoryCap whole_matrices(0);
   Engine engine(model, load_compact);
   const ContinuationBatch batch = continuation_batch(engine.config(), corpus.context());
   const Index length = batch.length;

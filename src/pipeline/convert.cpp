@@ -2,24 +2,44 @@
 
 #include "base/error.h"
 #include "base/output.h"
+#include "containers/gguf.h"
+#include "pipeline/nesting.h"
 
 namespace bitmill {
 
 namespace fs = std::filesystem;
 
 ConvertResult convert(const ConvertOptions& options) {
-  const Format* format = find_format(options.target);
-  if (format == nullptr || !format->is_float()) {
-    fail("convert keeps the values, so its targets are BF16, F16 and F32; for {}, use quantize",
-         options.target);
-  }
+  const Scheme* scheme = find_scheme(options.target, options.output);
+  const Format* format = scheme != nullptr ? nullptr : find_format(options.target);
   const bool to_gguf = options.output.extension() == ".gguf";
+  const bool has_own_rounding =
+      scheme != nullptr && (scheme->inputs.present() || scheme->levels == Scheme::Levels::kTrellis);
+  if (has_own_rounding ||
+      (scheme == nullptr && (format == nullptr || (!format->is_float() && !to_gguf)))) {
+    fail(
+        "convert keeps the values, so its targets are BF16, F16, F32, and the formats that a "
+        "quantized model's own nest in; for {}, use quantize",
+        options.target);
+  }
   if (!to_gguf && options.split_size > 0) fail("--split-size is for an output that ends in .gguf");
   refuse_to_replace_source(options.model, options.output);
+
   StagedOutput output(options.output, options.replace);
   const Checkpoint source = open_checkpoint(options.model);
-  const Index bytes = to_gguf ? export_gguf(source, *format, output, options.split_size)
-                              : export_hf_folder(source, *format, output);
+  Index bytes = 0;
+  if (scheme != nullptr) {
+    bytes = export_packed_folder(nested_in(*scheme, source),
+                                 {scheme->container, &float_format(Storage::kF16)}, output);
+  } else if (format->is_float()) {
+    bytes = to_gguf ? export_gguf(source, *format, output, options.split_size)
+                    : export_hf_folder(source, *format, output);
+  } else {
+    const Checkpoint nested = nested_in(*format, source);
+    bytes = export_as_it_is(
+        nested, GgufWriter(output, nested.metadata, {nested.tensors.begin(), nested.tensors.end()},
+                           options.split_size));
+  }
   refuse_to_replace_source(options.model, output.final_path());
   return {output.commit(), bytes};
 }

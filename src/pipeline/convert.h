@@ -11,7 +11,7 @@ namespace bitmill {
 struct ConvertOptions {
   ModelLocation model;
   std::filesystem::path output;  // GGUF if it ends in .gguf, else a Hugging Face folder.
-  std::string target;            // A float format.
+  std::string target;  // A float format, or one that the model's levels and scales nest in.
   Index split_size = 0;
   bool replace = false;
 };

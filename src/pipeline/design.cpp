@@ -8,6 +8,7 @@
 #include "eval/chunks.h"
 #include "model/backward.h"
 #include "model/transforms.h"
+#include "pipeline/folder_plan.h"
 #include "pipeline/folding.h"
 
 namespace bitmill {
@@ -49,7 +50,7 @@ class Planner {
 
  private:
   Plan stock_plan(const Job& job, const Checkpoint& model) const {
-    return brief_.options.fold || brief_.options.rotate
+    return brief_.options.fold || brief_.options.rotate || brief_.preparation.present()
                ? replan(job, model, brief_.options, brief_.given)
                : job.plan;
   }
@@ -76,7 +77,9 @@ std::vector<Reshaping> possible_reshapings(const Checkpoint& source,
     }
     return {recipe.reshaping};
   }
-  if (!options.fold || !can_backpropagate(source) || options.keep_split) return {{}};
+  if (!options.fold || !can_backpropagate(source) || options.keep_split ||
+      targets[0].scheme != nullptr)
+    return {{}};
   std::vector<Reshaping> reshapings;
   for (const bool pads : {false, true}) {
     if (pads && !can_pad(source)) break;
@@ -90,23 +93,26 @@ std::vector<Reshaping> possible_reshapings(const Checkpoint& source,
 
 Design make_design(const Checkpoint& source, std::span<Job> jobs, const DesignBrief& brief) {
   const Planner planner(jobs, brief);
-  Design design{source, {}, {}};
+  Design design{prepared(source, brief.preparation, brief.texts, jobs[0].plan, brief.work), {}, {}};
   if (brief.options.fold) {
     const std::span texts = first_texts(brief.texts, kTrialTokens);
     const FoldingJudge judge{
-        texts, brief.scratch, brief.options.rotate,
+        texts, brief.work, brief.options.rotate,
         [&](const Checkpoint& model) { return planner.formats(model); },
         [&](const Checkpoint& model, const Survey& survey) { return planner.loss(model, survey); }};
-    Folded folded = fold(source, brief.reshapings, judge);
+    Folded folded = fold(design.model, brief.reshapings, judge);
     design = {std::move(folded.model), folded.reshaping, {}};
   } else if (brief.options.rotate) {
-    design.model = with_rotated_inputs(source);
+    design.model = with_rotated_inputs(design.model);
   }
   if (std::ranges::any_of(jobs, [](const Job& job) { return job.approach.refines(); })) {
-    design.survey = survey(design.model, {brief.texts, planner.formats(design.model), brief.scratch,
+    design.survey = survey(design.model, {brief.texts, planner.formats(design.model), brief.work,
                                           "Measuring what matters", /*keeps_row_feedback=*/true});
   }
-  for (Job& job : jobs) job.plan = planner.plan(job, design.model, design.survey);
+  for (Job& job : jobs) {
+    job.plan = planner.plan(job, design.model, design.survey);
+    settle_global_scales(design.model, first_texts(brief.texts, 4 * kTrialTokens), job.plan);
+  }
   return design;
 }
 

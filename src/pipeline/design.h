@@ -19,7 +19,7 @@ std::vector<Reshaping> possible_reshapings(const Checkpoint& source,
 
 // All that is settled before a weight is rounded.
 struct Design {
-  Checkpoint model;  // The source, as --fold and --rotate have changed it.
+  Checkpoint model;  // The source, as its transforms have changed it.
   Reshaping reshaping;
   Survey survey;  // Empty unless a job refines.
 };
@@ -29,7 +29,8 @@ struct DesignBrief {
   const GivenImportance& given;
   std::span<const Text> texts;
   std::span<const Reshaping> reshapings;
-  std::filesystem::path scratch;
+  const Preparation& preparation;
+  const WorkFolder& work;
 };
 
 // Also gives each job its final plan, for the new model.

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "containers/gguf.h"
 #include "containers/rearrange.h"
 #include "kernels/dense.h"
 #include "methods/correction.h"
 #include "model/architecture.h"
+#include "model/hf_order.h"
 #include "pipeline/quantized_copy.h"
 #include "simd/isa.h"
 
@@ -32,10 +32,9 @@ void add_to(MatrixView rows, ConstMatrixView change) {
 
 class Fitter {
  public:
-  Fitter(const CalibratedWriter& writer, std::span<const Text> texts,
-         const std::filesystem::path& file)
+  Fitter(const CalibratedWriter& writer, std::span<const Text> texts, const TensorWriter& file)
       : writer_(writer),
-        written_(read_gguf(file).tensors),
+        written_(file.read_back()),
         original_(model_, forward_, texts),
         quantized_(model_, forward_, texts),
         progress_("Fitting and quantizing",
@@ -73,8 +72,18 @@ class Fitter {
 
   void reload(Projection& projection) const {
     for (Linear& linear : projection.matrices) {
-      linear.weights = load_as_stored(*std::ranges::find(written_, linear.name, &Tensor::name));
+      linear.weights =
+          load_as_stored(runnable(model_, written_[writer_.files.index_of(linear.name)]));
     }
+  }
+
+  // Whether an earlier run has written its matrices, or they are a head that is only to be copied.
+  bool is_settled(const Projection& projection) const {
+    return std::ranges::all_of(projection.matrices, [&](const Linear& linear) {
+      const std::size_t index = writer_.files.index_of(linear.name);
+      return writer_.files.is_written(index) ||
+             (role_of(linear.name).layer < 0 && written_[index].format->is_float());
+    });
   }
 
   Correction correction_for(const Projection& projection, Index rows) const {
@@ -101,6 +110,7 @@ class Fitter {
 
   // Matrices that read the stream take in a map from their input towards the original's.
   void write_readers(const Projection& projection) {
+    if (is_settled(projection)) return;
     Correction correction = correction_for(projection, forward_.config().width);
     quantized_.each_batch([&](std::span<const Segment>, MatrixView batch, Index first) {
       correction.note_wanted(
@@ -144,6 +154,7 @@ class Fitter {
   // original's.
   void write_last(const Layer& layer, const Sublayer& sublayer) {
     const Projection& last = layer.*sublayer.out;
+    if (is_settled(last)) return;
     Correction correction = correction_for(last, forward_.config().width);
     forward_.set_observer([&](const Projection& projection, ConstMatrixView input) {
       if (&projection == &last) correction.note_input(input);
@@ -177,7 +188,7 @@ class Fitter {
 }  // namespace
 
 void write_fitted(const CalibratedWriter& writer, std::span<const Text> texts,
-                  const std::filesystem::path& file) {
+                  const TensorWriter& file) {
   Fitter(writer, texts, file).run();
 }
 

@@ -10,6 +10,6 @@ namespace bitmill {
 // really get, from the matrices rounded before it. It is first changed so as to undo what it can of
 // their errors, as in Qronos and GPTAQ.
 void write_fitted(const CalibratedWriter& writer, std::span<const Text> texts,
-                  const std::filesystem::path& file);
+                  const TensorWriter& file);
 
 }  // namespace bitmill

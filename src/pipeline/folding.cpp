@@ -108,7 +108,7 @@ class Folder {
           fmt::format("Trying the stream {}{}", reshaping.pads ? "padded" : "unpadded",
                       reshaping.rotates_stream ? " and rotated" : "");
       const double loss = judge_.loss(
-          model, survey(model, {judge_.texts, judge_.formats(model), judge_.scratch, task}));
+          model, survey(model, {judge_.texts, judge_.formats(model), judge_.work, task}));
       if (loss < least) std::tie(least, best) = std::pair(loss, &reshaping);
     }
     return {finished(best->of(model_)), *best};
@@ -128,7 +128,7 @@ class Folder {
   Survey trial(const Checkpoint& model, std::string task) const {
     std::set<const Format*> formats;
     for (const Tensor& tensor : model.tensors) formats.insert(&trial_format(tensor));
-    return survey(model, {judge_.texts, formats, judge_.scratch, std::move(task)});
+    return survey(model, {judge_.texts, formats, judge_.work, std::move(task)});
   }
 
   double loss_of(const LocalTransform& transform, const Survey& survey) const {

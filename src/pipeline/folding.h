@@ -10,7 +10,7 @@ namespace bitmill {
 // What --fold needs to know of the run in order to judge a transform.
 struct FoldingJudge {
   std::span<const Text> texts;
-  std::filesystem::path scratch;
+  const WorkFolder& work;
   bool rotates_inputs = false;  // Afterwards, for --rotate.
   // The formats that a model's files may use, and the KL that they would have, in any unit.
   std::function<std::set<const Format*>(const Checkpoint&)> formats;

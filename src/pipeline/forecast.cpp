@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/memory_cap.h"
 #include "base/parallel.h"
 #include "eval/compare.h"
 #include "formats/grid.h"
@@ -61,12 +62,14 @@ Index count_tiles(std::span<const Job> jobs) {
   std::set<const Format*> formats;
   for (const Job& job : jobs) {
     for (const TensorInfo& tensor : job.plan.tensors) {
-      if (job.approach.feeds_back() && !tensor.format->is_float()) formats.insert(tensor.format);
+      if (job.approach.needs_hessians() && !tensor.format->is_float())
+        formats.insert(tensor.format);
     }
   }
   std::set<Index> tiles;
   for (const Format* format : formats) tiles.insert(make_grid(*format)->tile());
-  return std::ssize(tiles);
+  // A trellis keeps further copies of the Hessian.
+  return std::ssize(tiles) + (std::ranges::any_of(formats, &Format::is_trellis) ? 3 : 0);
 }
 
 // Weighted by length, as the tokens are.
@@ -86,6 +89,7 @@ class Passes {
         stored_(source.tensors.begin(), source.tensors.end()) {}
 
   Cost generation(Index tokens) {
+    const MemoryCap whole_matrices(0);
     const ContinuationBatch batch = continuation_batch(config_, config_.context);
     const Matrices compact = matrices(stored_, load_compact, batch.texts);
     const Format& typical = fitting_format(*find_format("Q4_K"), config_.width);
@@ -186,11 +190,16 @@ class Passes {
       if (!is_quantizable(tensor) || (!is_head && role_of(tensor.name).layer < 0)) continue;
       const auto [entry, is_new] = known.try_emplace(tensor.format);
       if (is_new) entry->second = rates_.running(*tensor.format, load, batch);
-      const double weights = real(tensor.elements());
+      double weights = real(tensor.elements());
       all.weights += weights;
+      // A stack of experts is loaded whole, and a token goes through few of them.
+      const bool is_stack = tensor.shape.size() > 2;
+      const Index held = is_stack ? tensor.rows() : rows_held(tensor);
+      (is_head ? all.head_bytes : all.layer_bytes) +=
+          real(held * tensor.cols()) * entry->second.bytes_per_weight;
+      if (is_stack) weights *= real(config_.experts_used) / real(config_.experts);
       (is_head ? all.head_seconds : all.layer_seconds) +=
           2 * weights / entry->second.operations_per_second;
-      (is_head ? all.head_bytes : all.layer_bytes) += weights * entry->second.bytes_per_weight;
     }
     return all;
   }
@@ -206,7 +215,10 @@ class Passes {
     return {config_.width, config_.heads * config_.head_size, config_.width, config_.ffn_width};
   }
 
-  double table_bytes() const { return real(source_.at("token_embd.weight").bytes()); }
+  double table_bytes() const {
+    const Tensor& table = source_.at("token_embd.weight");
+    return real(rows_held(table) * table.row_bytes());
+  }
 
   // A batch's activations inside one layer.
   double scratch_bytes() const {
@@ -238,8 +250,6 @@ Cost refining_cost(Passes& passes, const Workload& work, double length) {
 }  // namespace
 
 Forecast forecast(const Checkpoint& source, const Workload& work) {
-  if (active_device().accelerator() != nullptr)
-    notice("The estimates are for the processor alone.");
   const DeviceScope scope(cpu_device());
   // The program, the metadata and the tokenizer, which the real run holds too.
   const double held = kFixedBytes;

@@ -23,6 +23,13 @@ struct Forecast {
   double check_seconds = 0;
   Index peak_bytes = 0;  // Resident, mapped pages included.
 
+  Forecast followed_by(const Forecast& next) const {
+    return {generation_seconds + next.generation_seconds,
+            calibration_seconds + next.calibration_seconds,
+            rounding_seconds + next.rounding_seconds, check_seconds + next.check_seconds,
+            std::max(peak_bytes, next.peak_bytes)};
+  }
+
   double seconds() const {
     return generation_seconds + calibration_seconds + rounding_seconds + check_seconds;
   }

@@ -58,7 +58,8 @@ ImatrixResult run_model(const ImatrixOptions& options) {
     result.imatrix.datasets = {dataset_name(options.text->name)};
   } else {
     const Corpus corpus(model, options.calibration.context);
-    result = collect(model, {calibration_texts(model, corpus, options.calibration, Effort::kFast)},
+    result = collect(model,
+                     {gather_calibration(model, corpus, options.calibration, Effort::kFast).texts},
                      corpus.context(), options);
     result.imatrix.datasets = dataset_names(options.calibration);
   }

@@ -126,6 +126,8 @@ Plan make_plan(const Checkpoint& source, const Preset& preset, const MixOptions&
     weights += tensor.elements();
     if (stock[i] == nullptr) continue;
     const Format* departure = departures.format_of(tensor);
+    // Weights that were trained onto Q4_0's grid gain nothing by a finer type.
+    if (departure == nullptr && tensor.format == &base && preset.name == "Q4_0") continue;
     tensor.format = &fitting_format(departure != nullptr ? *departure : *stock[i], tensor.cols());
     if (departure == nullptr && !tensor.format->is_float()) plan.open.push_back(i);
     if (!base.fits(tensor.cols())) narrow += tensor.elements();

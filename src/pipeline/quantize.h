@@ -36,9 +36,8 @@ struct QuantizeResult {
   double seconds = 0;
 };
 
-std::filesystem::path output_path(const QuantizeOptions& options, std::string_view target);
-
-// The targets share one calibration. One that needs none is not changed by it.
+// GGUF targets share one calibration. One that needs none is not changed by it. After a kill or a
+// Setback, the same options go on from the work that is left beside the first output.
 QuantizeResult quantize(const QuantizeOptions& options);
 
 }  // namespace bitmill

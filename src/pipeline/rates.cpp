@@ -64,7 +64,7 @@ Rates::Rates(Index width)
 }
 
 Tensor Rates::sample(const Format& format) const {
-  const Index cols = round_up(cols_, format.block_size);
+  const Index cols = round_up(cols_, std::max(format.reach, format.block_size));
   const TensorInfo info{"blk.0.sample.weight", {cols, sample_rows()}, &format};
   std::vector<std::byte> bytes(info.bytes());
   const ConstMatrixView slab = values_.view().row_range(0, kSlabRows).col_range(0, cols);
@@ -82,7 +82,7 @@ Tensor Rates::sample(const Format& format) const {
 }
 
 Rates::Running Rates::running(const Format& format, const LoadWeights& load, Index tokens) {
-  const Weights weights = load(sample(format));
+  const Weights weights = load(sample(format.is_trellis() ? float_format(Storage::kF16) : format));
   const ConstMatrixView input = values_.view().row_range(0, tokens).col_range(0, weights.cols());
   Matrix output(tokens, weights.rows());
   const Product product{&weights, nullptr, output.view()};
@@ -92,7 +92,7 @@ Rates::Running Rates::running(const Format& format, const LoadWeights& load, Ind
 }
 
 double Rates::seconds_per_weight(const Format& format, Index cols, bool feeds_back) {
-  feeds_back = feeds_back && !format.is_float();
+  feeds_back = (feeds_back && !format.is_float()) || format.is_trellis();
   const auto [entry, is_new] = rounding_seconds_.try_emplace({&format, feeds_back});
   if (is_new) {
     const ConstMatrixView slab = values_.view().row_range(0, kSlabRows).col_range(0, kRoundedCols);
@@ -103,7 +103,8 @@ double Rates::seconds_per_weight(const Format& format, Index cols, bool feeds_ba
     if (!rounding) rounding = std::make_unique<NearestRounding>();
     const auto round_slab = [&](Index) {
       thread_local Buffer<std::byte> buffer;
-      std::byte* bytes = buffer.at_least(kSlabRows * format.bytes_for(slab.cols));
+      std::byte* bytes =
+          buffer.at_least(kSlabRows * (grid ? grid->format() : format).bytes_for(slab.cols));
       if (grid) return rounding->quantize(*grid, slab, bytes);
       for (Index row = 0; row < kSlabRows; ++row) store_floats(format, slab.row(row), bytes);
     };

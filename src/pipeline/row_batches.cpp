@@ -1,7 +1,10 @@
 #include "pipeline/row_batches.h"
 
+#include <mutex>
+
 #include "base/parallel.h"
 #include "formats/grid.h"
+#include "methods/statistics.h"
 
 namespace bitmill {
 
@@ -19,6 +22,27 @@ void each_batch(const Tensor& tensor, Index first, Index count, Index step, floa
   if (step == kSlabRows) return parallel_ranges(count, step, read_and_visit);
   for (Index start = 0; start < count; start += step)
     read_and_visit(start, std::min(step, count - start));
+}
+
+Matrix read_matrix(const Tensor& tensor, float limit) {
+  Matrix matrix(tensor.rows(), tensor.cols());
+  parallel_ranges(matrix.rows(), kSlabRows, [&](Index first, Index count) {
+    tensor.read_floats(first, matrix.view().row_range(first, count), limit);
+  });
+  return matrix;
+}
+
+std::vector<float> column_peaks(const Tensor& tensor) {
+  std::vector<float> peaks(tensor.cols());
+  std::mutex mutex;
+  each_batch(tensor, 0, tensor.rows(), kSlabRows, std::numeric_limits<float>::max(),
+             [&](Index, ConstMatrixView values) {
+               std::vector<float> own(values.cols);
+               raise_peaks(values, own);
+               const std::scoped_lock lock(mutex);
+               raise_peaks({own.data(), 1, values.cols}, peaks);
+             });
+  return peaks;
 }
 
 }  // namespace bitmill

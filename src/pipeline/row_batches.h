@@ -12,4 +12,10 @@ namespace bitmill {
 void each_batch(const Tensor& tensor, Index first, Index count, Index step, float limit,
                 const std::function<void(Index, ConstMatrixView)>& visit);
 
+// All of it, likewise.
+Matrix read_matrix(const Tensor& tensor, float limit);
+
+// The largest size of value in each column.
+std::vector<float> column_peaks(const Tensor& tensor);
+
 }  // namespace bitmill

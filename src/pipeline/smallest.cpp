@@ -57,10 +57,12 @@ QuantizeResult quantize_to_kl(const QuantizeOptions& options, double most_kl) {
   QuantizeOptions trial = options;
   trial.targets = {""};
   // Any of these names may turn out to be the one, and none should be refused after the work.
-  const auto final_path = [single = trial](std::string_view target) {
-    return output_path(single, target);
+  const auto final_path = [single = trial](const std::string& target) {
+    return output_path(single, {target});
   };
   for (const Target& target : find_targets(options)) {
+    if (target.scheme != nullptr)
+      fail("--max-kl searches among GGUF targets, and {} is a folder", target.name);
     const fs::path path = final_path(target.name);
     refuse_to_replace_source(options.model, path);
     refuse_to_replace_source({options.imatrix}, path);

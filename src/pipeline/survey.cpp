@@ -56,12 +56,45 @@ ReadRows reader_of(const Tensor& tensor) {
   return [&tensor](Index first, MatrixView values) { tensor.read_floats(first, values); };
 }
 
+std::unique_ptr<Spill> rows_spill(const SurveyRequest& request) {
+  return std::make_unique<Spill>(request.work.path() / "rows", /*lasts=*/true);
+}
+
+Json to_record(const Survey& survey) {
+  Json record = Json::object();
+  for (const auto& [name, entry] : survey.tensors) {
+    Json& own = record[name] = {{"losses", Json::object()},
+                                {"energy", WorkFolder::binary(entry.column_energy)},
+                                {"importance", WorkFolder::binary(entry.importance)},
+                                {"tokens", WorkFolder::binary(entry.token_weights)}};
+    for (const auto& [format, loss] : entry.losses) own["losses"][format->name] = loss;
+    if (entry.rows) own["rows"] = WorkFolder::binary(entry.rows->saved());
+  }
+  return record;
+}
+
+Survey from_record(const Json& record, const SurveyRequest& request) {
+  Survey survey{{}, request.keeps_row_feedback ? rows_spill(request) : nullptr};
+  for (const auto& item : record.items()) {
+    const Json& own = item.value();
+    Survey::Entry& entry = survey.tensors[item.key()];
+    entry.column_energy = WorkFolder::numbers<float>(own["energy"]);
+    entry.importance = WorkFolder::numbers<float>(own["importance"]);
+    entry.token_weights = WorkFolder::numbers<float>(own["tokens"]);
+    for (const Format* format : request.formats) {
+      if (own["losses"].contains(format->name)) entry.losses[format] = own["losses"][format->name];
+    }
+    if (own.contains("rows"))
+      entry.rows.emplace(WorkFolder::numbers<Index>(own["rows"]), *survey.spill);
+  }
+  return survey;
+}
+
 class Surveyor {
  public:
   Surveyor(const Checkpoint& model, const SurveyRequest& request)
       : model_(model), request_(request) {
-    if (request.keeps_row_feedback)
-      result_.spill = std::make_unique<Spill>(request.scratch / "rows");
+    if (request.keeps_row_feedback) result_.spill = rows_spill(request);
   }
 
   Survey run() {
@@ -74,7 +107,7 @@ class Surveyor {
                               [&](const Flow& flow) { visit(flow); }, [&] { finish_layer(); }};
     Progress progress(request_.task, static_cast<double>(token_count(request_.texts)));
     Matrix gradients = backpropagate(model_, load_draft, request_.texts, objective,
-                                     request_.scratch / "stream", progress);
+                                     request_.work.path() / "stream", progress);
     add_embedding(gradients.view());
     return std::move(result_);
   }
@@ -170,19 +203,25 @@ double Survey::loss(const Plan& plan) const {
   return sum;
 }
 
-Index survey_disk_bytes(const Checkpoint& model, std::span<const Text> texts) {
+Index survey_disk_bytes(const Checkpoint& model, Index tokens) {
   const ModelConfig config = read_config(model);
-  return config.layers * token_count(texts) * config.width * Index{sizeof(BFloat16)};
+  return config.layers * tokens * config.width * Index{sizeof(BFloat16)};
 }
 
 Survey survey(const Checkpoint& model, const SurveyRequest& request) {
-  return Surveyor(model, request).run();
+  if (const std::optional<Json> record = request.work.recall(request.task))
+    return from_record(*record, request);
+  Survey made = Surveyor(model, request).run();
+  if (made.spill) made.spill->flush();
+  request.work.keep(request.task, to_record(made));
+  return made;
 }
 
 void choose_types(Plan& plan, std::span<const Format* const> formats, Index bytes,
                   const Survey& survey) {
-  const auto stored_bytes = [](const TensorInfo& tensor, const Format& format) {
-    return round_up(format.bytes_for(tensor.elements()), kGgufAlignment);
+  const auto stored_bytes = [](TensorInfo tensor, const Format& format) {
+    tensor.format = &format;
+    return round_up(tensor.bytes(), kGgufAlignment);
   };
   bytes -= gguf_size(plan.metadata, plan.tensors);
   std::vector<TensorInfo*> open;

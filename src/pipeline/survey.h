@@ -11,6 +11,7 @@
 #include "methods/sensitivity.h"
 #include "model/layer_stream.h"
 #include "pipeline/plan.h"
+#include "pipeline/work_folder.h"
 
 namespace bitmill {
 
@@ -36,13 +37,13 @@ struct Survey {
 struct SurveyRequest {
   std::span<const Text> texts;
   std::set<const Format*> formats;
-  std::filesystem::path scratch;  // A folder.
-  std::string task;
+  const WorkFolder& work;
+  std::string task;  // Also names its record there.
   bool keeps_row_feedback = false;
 };
 
-// Most of what it puts in its scratch folder: the stream between the layers.
-Index survey_disk_bytes(const Checkpoint& model, std::span<const Text> texts);
+// Most of what it puts in its work folder: the stream between the layers.
+Index survey_disk_bytes(const Checkpoint& model, Index tokens);
 
 Survey survey(const Checkpoint& model, const SurveyRequest& request);
 

@@ -1,9 +1,13 @@
 #include "pipeline/target.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/error.h"
 #include "containers/gguf.h"
+#include "formats/folder_formats.h"
+#include "pipeline/folder_plan.h"
 
 namespace bitmill {
 namespace {
@@ -39,9 +43,47 @@ Plan smallest_plan(const Checkpoint& model, const Target& target) {
   return make_plan(model, find_preset(targets_worth_searching()[0]), target.mix, true);
 }
 
-}  // namespace
+// In a list, a name that is a GGUF type's too means that.
+const Scheme* scheme_named(const std::string& name, const QuantizeOptions& options) {
+  if (options.only_gguf || (options.targets.size() > 1 && find_format(name) != nullptr))
+    return nullptr;
+  if (find_format(name) != nullptr && find_scheme(name, {}) != nullptr && options.output.empty()) {
+    fail("--to {} needs -o: a name that ends in .gguf, or a folder", name);
+  }
+  return find_scheme(name, options.output);
+}
 
-std::vector<Target> find_targets(const QuantizeOptions& options, const Recipe& recipe) {
+Target folder_target(const Scheme& scheme, const QuantizeOptions& options) {
+  Target target{std::string(scheme.name()), &scheme.preset, options.mix};
+  target.scheme = &scheme;
+  target.bits = options.bits != 0 && scheme.bits.size() > 1 ? options.bits : scheme.bits[0];
+  target.group = scheme.has_groups ? options.group_size : 0;
+  with_context("--to " + target.name, [&] {
+    if (std::ranges::count(scheme.bits, target.bits) == 0)
+      fail("--bits must be one of {}", fmt::join(scheme.bits, ", "));
+    constexpr std::array<Index, 6> kGroups{0, 32, 64, 128, 256, Format::kWholeRow};
+    if (std::ranges::count(kGroups, target.group) == 0)
+      fail("--group-size must be 32, 64, 128, 256, or -1 for whole rows");
+    if (options.rotate || options.split_size > 0)
+      fail("--rotate and --split-size are for GGUF outputs");
+    for (const std::string& rule : options.mix.tensor_types) {
+      if (!format_named(rule.substr(rule.rfind('=') + 1)).is_float()) {
+        fail("a folder has one scheme, so --tensor-type can only leave matrices as floats");
+      }
+    }
+    if (scheme.levels != Scheme::Levels::kTrellis) return;
+    target.bits_per_weight = options.bits_per_weight > 0 ? options.bits_per_weight : target.bits;
+    if (target.bits_per_weight < 1.6 || target.bits_per_weight > 8)
+      fail("--bpw must be from 1.6 to 8");
+  });
+  return target;
+}
+
+std::vector<Target> list_targets(const QuantizeOptions& options, const Recipe& recipe) {
+  const Scheme* only =
+      options.targets.size() == 1 ? scheme_named(options.targets[0], options) : nullptr;
+  if (only != nullptr && only->levels == Scheme::Levels::kTrellis)
+    return {folder_target(*only, options)};
   if (options.size > 0) return {{size_name(options.size), nullptr, options.mix, options.size}};
   if (options.bits_per_weight > 0) {
     return {{fmt::format("{}bpw", options.bits_per_weight), nullptr, options.mix, 0,
@@ -55,13 +97,42 @@ std::vector<Target> find_targets(const QuantizeOptions& options, const Recipe& r
   }
   std::vector<Target> targets;
   for (const std::string& name : options.targets) {
-    const Preset* preset = &find_target(name);
-    if (std::ranges::count(targets, preset, &Target::preset) == 0) {
-      targets.push_back({std::string(preset->name), preset, options.mix});
-    }
+    const Scheme* scheme = scheme_named(name, options);
+    const Preset* preset = scheme != nullptr ? &scheme->preset : &find_target(name);
+    if (std::ranges::count(targets, preset, &Target::preset) > 0) continue;
+    targets.push_back(scheme != nullptr ? folder_target(*scheme, options)
+                                        : Target{std::string(preset->name), preset, options.mix});
   }
-  if (targets.empty()) fail("no target is named");
   return targets;
+}
+
+}  // namespace
+
+std::vector<Target> find_targets(const QuantizeOptions& options, const Recipe& recipe) {
+  check_mix(options.mix);
+  std::vector<Target> targets = list_targets(options, recipe);
+  if (targets.empty()) fail("no target is named");
+  if (options.bits != 0 && std::ranges::count(targets, options.bits, &Target::bits) == 0) {
+    fail("--bits {} does not suit this target; it is for GPTQ and EXL3", options.bits);
+  }
+  if (options.group_size != 0 &&
+      std::ranges::count(targets, options.group_size, &Target::group) == 0) {
+    fail("--group-size is for GPTQ, AWQ, W4A16, W8A16 and W4A4");
+  }
+  return targets;
+}
+
+std::filesystem::path output_path(const QuantizeOptions& options, const Target& target) {
+  namespace fs = std::filesystem;
+  const fs::path& output = options.output;
+  const bool several = options.targets.size() > 1;
+  if (several && (output.extension() == ".gguf" || fs::is_regular_file(output))) {
+    fail("{}: with several targets, -o names a folder", output.string());
+  }
+  const std::string name = fmt::format("{}-{}", model_name(options.model), target.name);
+  if (target.scheme != nullptr) return several || output.empty() ? output / name : output;
+  return several || !output.has_filename() || fs::is_directory(output) ? output / (name + ".gguf")
+                                                                       : output;
 }
 
 std::vector<std::string> targets_worth_searching() {
@@ -70,6 +141,12 @@ std::vector<std::string> targets_worth_searching() {
 }
 
 std::vector<const Format*> choosable_formats(const Target& target) {
+  if (target.scheme != nullptr) {
+    std::vector<const Format*> rates;
+    for (int bits = 1; target.scheme->levels == Scheme::Levels::kTrellis && bits <= 8; ++bits)
+      rates.push_back(&trellis_format(bits));
+    return rates;
+  }
   const bool has_codebooks =
       target.preset == nullptr || (target.name.starts_with("IQ") && target.name != "IQ4_NL");
   if (!has_codebooks && target.name.find("_K") == std::string::npos) return {};
@@ -99,6 +176,7 @@ bool can_meet(const Checkpoint& model, const Target& target) {
 }
 
 Plan plan_target(const Checkpoint& model, const Target& target, bool has_importance) {
+  if (target.scheme != nullptr) return plan_folder(model, target);
   if (target.preset != nullptr) return make_plan(model, *target.preset, target.mix, has_importance);
   std::vector<Plan> plans = plans_by_size(model, target, has_importance);
   const Index limit = size_limit(target, plans[0]);

@@ -5,6 +5,7 @@
 
 #include "pipeline/quantize_options.h"
 #include "pipeline/recipe.h"
+#include "pipeline/scheme.h"
 
 namespace bitmill {
 
@@ -17,10 +18,17 @@ struct Target {
   double bits_per_weight = 0;
   // Of the source, whatever a transform adds. Set once that is open.
   Index weights = 0;
+
+  // For a folder. Its preset is the scheme's.
+  const Scheme* scheme = nullptr;
+  int bits = 0;
+  Index group = 0;  // Zero lets the model's widths decide.
 };
 
 // Each only once. `recipe` is that of the options, if they name one.
 std::vector<Target> find_targets(const QuantizeOptions& options, const Recipe& recipe = {});
+
+std::filesystem::path output_path(const QuantizeOptions& options, const Target& target);
 
 // From the smallest up, those that are the best of their size.
 std::vector<std::string> targets_worth_searching();

@@ -4,10 +4,36 @@
 #include <array>
 
 #include "base/parallel.h"
+#include "methods/trellis_coding.h"
+#include "model/hf_order.h"
 #include "pipeline/plan.h"
 #include "pipeline/row_batches.h"
 
 namespace bitmill {
+
+TargetFiles::TargetFiles(const Checkpoint& source, std::vector<const TensorWriter*> writers,
+                         const WorkFolder& work, std::string record)
+    : source_(source), writers_(std::move(writers)), work_(work), record_(std::move(record)) {
+  const std::optional<Json> earlier = work_.recall(record_);
+  if (earlier && std::ranges::all_of(writers_, &TensorWriter::resumes)) {
+    written_ = WorkFolder::numbers<std::uint8_t>(*earlier);
+  }
+  written_.resize(source.tensors.size());
+  if (earlier) save();
+}
+
+void TargetFiles::save() {
+  const Stopwatch clock;
+  for (const TensorWriter* writer : writers_) writer->flush();
+  work_.keep(record_, WorkFolder::binary(written_));
+  seconds_to_wait_ = std::max(seconds_to_wait_, 20 * clock.seconds());
+  since_saving_ = {};
+}
+
+void TargetFiles::finish(std::size_t tensor) {
+  written_[tensor] = 1;
+  if (since_saving_.seconds() > seconds_to_wait_) save();
+}
 
 std::set<Index> TargetFiles::tiles(std::size_t tensor) const {
   std::set<Index> tiles;
@@ -33,29 +59,47 @@ TargetFiles::Destinations TargetFiles::start(std::size_t tensor) {
     destination.writers.push_back(writer);
     destinations.limit = std::min(destinations.limit, format->largest_value());
   }
-  written_[tensor] = true;
+
   return destinations;
 }
 
 void TargetFiles::write(std::size_t tensor, std::span<const Rounding* const> roundings) {
   write_matrices(tensor, source_.tensors[tensor], roundings, start(tensor));
+  finish(tensor);
 }
 
 void TargetFiles::write(std::size_t tensor, const Tensor& values, const Rounding& rounding,
                         const RowFeedback* rows) {
   const Destinations destinations = start(tensor);
   if (rows == nullptr || destinations.by_format.empty()) {
-    return write_matrices(tensor, values, std::array{&rounding}, destinations);
+    write_matrices(tensor, values, std::array{&rounding}, destinations);
+    return finish(tensor);
   }
-  Matrix matrix(values.rows(), values.cols());
-  parallel_ranges(matrix.rows(), kSlabRows, [&](Index first, Index count) {
-    values.read_floats(first, matrix.view().row_range(first, count), destinations.limit);
-  });
+  const Matrix matrix = read_matrix(values, destinations.limit);
   for (const auto& [format, destination] : destinations.by_format) {
     std::vector<std::byte> bytes(format->bytes_for(values.elements()));
     rows->quantize(rounding, *destination.grid, matrix.view(), bytes.data());
     for (const TensorWriter* writer : destination.writers) writer->write_rows(tensor, 0, bytes);
   }
+  finish(tensor);
+}
+
+void TargetFiles::write_trellis(std::size_t tensor, const Tensor& values, ConstMatrixView hessian,
+                                Damping damping) {
+  const Format& format = *writers_[0]->tensors()[tensor].format;
+  const HfOrder order(source_, values.name);
+  const std::vector<Index> cols = order.columns();
+  Matrix ordered(hessian.rows, hessian.cols);
+  parallel_for(hessian.rows, [&](Index row) {
+    for (Index col = 0; col < hessian.cols; ++col)
+      ordered[row][col] = hessian[cols[row]][cols[col]];
+  });
+  const Matrix matrix = read_matrix(order.apply(values), format.largest_value());
+  writers_[0]->write_rows(tensor, 0, with_context(values.source->origin(), [&] {
+                            return code_trellis(matrix.view(), ordered.view(), damping,
+                                                format.trellis_bits);
+                          }));
+  finish(tensor);
 }
 
 void TargetFiles::write_matrices(std::size_t tensor, const Tensor& source,

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "base/parallel.h"
-#include "containers/gguf.h"
 #include "kernels/host_scope.h"
 #include "model/backward.h"
 #include "model/basis.h"
+#include "model/hf_order.h"
 #include "simd/isa.h"
 
 namespace bitmill {
@@ -78,13 +78,19 @@ class Factors {
   std::vector<float> squares_;
 };
 
+// So that what is judged is what will be stored.
+Tensor as_stored(const Tensor& vector, const Format& format) {
+  std::vector<std::byte> bytes(format.bytes_for(vector.elements()));
+  store_floats(format, vector.to_floats(), bytes.data());
+  return memory_tensor({vector.name, vector.shape, &format}, std::move(bytes));
+}
+
 class Tuner {
  public:
-  Tuner(const Checkpoint& original, const TensorWriter& file, std::filesystem::path scratch)
-      : original_(original),
-        file_(file),
-        scratch_(std::move(scratch)),
-        written_(open_checkpoint({file.path().string()})) {}
+  Tuner(const Checkpoint& original, Checkpoint& result, std::filesystem::path scratch)
+      : original_(original), result_(result), scratch_(std::move(scratch)), written_(result) {
+    for (Tensor& tensor : written_.tensors) tensor = runnable(original, tensor);
+  }
 
   Tuning run(std::span<const Text> texts) {
     const Matrix states = final_states(original_, load_as_floats, texts);
@@ -111,7 +117,7 @@ class Tuner {
     }
     for (std::size_t i = 0; i < best.tensors.size(); ++i) {
       if (best.tensors[i].source != written_.tensors[i].source)
-        copy_tensor(best.tensors[i], file_, i);
+        result_.tensors[i] = best.tensors[i];
     }
     return {before, least};
   }
@@ -123,8 +129,10 @@ class Tuner {
     for (Tensor& tensor : model.tensors) {
       const auto found = factors_.find(stem_of(tensor.name));
       if (found == factors_.end()) continue;
-      tensor = tensor.shape.size() > 1 ? rescaled(tensor, found->second.values())
-                                       : rebased(tensor, {}, {.factors = found->second.values()});
+      tensor =
+          tensor.shape.size() > 1
+              ? rescaled(tensor, found->second.values())
+              : as_stored(rebased(tensor, {}, {.factors = found->second.values()}), *tensor.format);
     }
     return model;
   }
@@ -184,14 +192,12 @@ class Tuner {
 
   void add_slopes(const Flow& flow) {
     const auto add = [&](const std::string& stem, std::span<const float> slopes) {
-      // Vectors are written back as F32, so they must be that already.
-      const auto is_f32 = [&](const Tensor* vector) {
-        return vector == nullptr || vector->rows() > 1 || vector->format->storage == Storage::kF32;
+      const auto can_change = [&](const Tensor* vector) {
+        return vector == nullptr || vector->rows() > 1 || vector->format->is_float();
       };
-      if (slopes.empty() || !is_f32(written_.find(stem + ".weight")) ||
-          !is_f32(written_.find(stem + ".bias"))) {
+      if (slopes.empty() || !can_change(written_.find(stem + ".weight")) ||
+          !can_change(written_.find(stem + ".bias")))
         return;
-      }
       factors_.try_emplace(stem, slopes.size()).first->second.add_slopes(slopes);
     };
     add(flow.projection.norm_name, flow.norm_slopes);
@@ -210,7 +216,7 @@ class Tuner {
   const HostScope scope_;
   const RowKernels& kernels_ = dispatch<RowKernels>();
   const Checkpoint& original_;
-  const TensorWriter& file_;
+  Checkpoint& result_;
   std::filesystem::path scratch_;
   Checkpoint written_;
   Forward forward_{original_};
@@ -221,9 +227,9 @@ class Tuner {
 
 }  // namespace
 
-Tuning tune(const Checkpoint& original, std::span<const Text> texts, const TensorWriter& file,
+Tuning tune(const Checkpoint& original, std::span<const Text> texts, Checkpoint& written,
             const std::filesystem::path& scratch) {
-  return Tuner(original, file, scratch).run(texts);
+  return Tuner(original, written, scratch).run(texts);
 }
 
 }  // namespace bitmill

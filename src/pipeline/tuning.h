@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <span>
 
-#include "containers/tensor_writer.h"
 #include "model/layer_stream.h"
 
 namespace bitmill {
@@ -17,10 +16,10 @@ struct Tuning {
   double after;
 };
 
-// Distils a factor for each norm's channel and each rounded row against the original's logits, in
-// a file that is complete. Some of the texts are held out, and the factors that do best on those
-// are written into the file.
-Tuning tune(const Checkpoint& original, std::span<const Text> texts, const TensorWriter& file,
+// Distils a factor for each norm's channel and each rounded row against the original's logits. Some
+// of the texts are held out, and the tensors of `written` become views with the factors that do
+// best on those.
+Tuning tune(const Checkpoint& original, std::span<const Text> texts, Checkpoint& written,
             const std::filesystem::path& scratch);
 
 }  // namespace bitmill

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "methods/error_feedback.h"
+#include "methods/refitting.h"
 
 namespace bitmill {
 namespace {
@@ -30,6 +31,12 @@ std::vector<float> guess_importance(const Checkpoint& source, const Tensor& tens
 // `importance` is for one matrix, for each of a stack in turn, or empty.
 void write_by_importance(const Tensor& tensor, std::size_t index, std::span<const float> importance,
                          TargetFiles& files) {
+  if (files.wants_trellis(index)) {
+    Matrix hessian(tensor.cols(), tensor.cols());
+    for (Index i = 0; i < tensor.cols(); ++i)
+      hessian[i][i] = importance.empty() ? 1 : importance[i];
+    return files.write_trellis(index, tensor, hessian.view(), kBroadDamping);
+  }
   const std::size_t width = importance.empty() ? 0 : tensor.cols();
   std::deque<NearestRounding> methods;
   std::vector<const Rounding*> roundings;
@@ -58,47 +65,65 @@ std::vector<float> expert_importance(const ImatrixEntry& entry) {
 
 void CalibratedWriter::write(std::span<const Tensor> matrices, ConstMatrixView hessian,
                              std::span<const float> importance) const {
-  const auto index_of = [&](const Tensor& matrix) -> std::size_t {
-    return &model.at(matrix.name) - model.tensors.data();
-  };
-  std::set<Index> tiles;
-  for (const Tensor& matrix : matrices) tiles.merge(files.tiles(index_of(matrix)));
+  const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
   std::unique_ptr<Rounding> rounding;
-  if (approach.feeds_back() && !tiles.empty()) {
-    const std::string& name = matrices[0].name;
-    const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
-    rounding = ErrorFeedback::make(hessian, damping, given.of(name), tiles);
-    if (!rounding) {
-      notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback", name));
+  for (const Tensor& matrix : matrices) {
+    const std::size_t index = files.index_of(matrix.name);
+    if (files.is_written(index)) continue;
+    if (!files.wants_trellis(index)) {
+      if (!rounding) rounding = make_rounding(matrices, hessian, importance, damping);
+      files.write(index, matrix, *rounding, survey.row_feedback(matrix.name));
+    } else if (approach.feeds_back()) {
+      files.write_trellis(index, matrix, mirrored(hessian).view(), damping);
+    } else {
+      write_by_importance(matrix, index, importance, files);
     }
   }
-  if (!rounding) rounding = std::make_unique<NearestRounding>(importance);
-  for (const Tensor& matrix : matrices) {
-    files.write(index_of(matrix), matrix, *rounding, survey.row_feedback(matrix.name));
+}
+
+std::unique_ptr<Rounding> CalibratedWriter::make_rounding(std::span<const Tensor> matrices,
+                                                          ConstMatrixView hessian,
+                                                          std::span<const float> importance,
+                                                          Damping damping) const {
+  if (approach.method == Method::kAwq)
+    return std::make_unique<ClippedRounding>(mirrored(hessian), importance);
+  std::set<Index> tiles;
+  for (const Tensor& matrix : matrices) tiles.merge(files.tiles(files.index_of(matrix.name)));
+  if (approach.feeds_back() && !tiles.empty()) {
+    const std::string& name = matrices[0].name;
+    if (auto feedback = ErrorFeedback::make(hessian, damping, given.of(name), tiles))
+      return feedback;
+    notice(fmt::format("{}: its Hessian cannot be factored, so it gets no error feedback", name));
   }
+  return std::make_unique<NearestRounding>(importance);
 }
 
 void write_calibrated(const CalibratedWriter& writer, std::span<const Text> texts,
                       const std::set<std::string>& only) {
+  const auto is_asked_for = [&](const std::string& name) {
+    return only.empty() || only.contains(name);
+  };
+  const auto is_wanted = [&](const std::string& name) {
+    return is_asked_for(name) && !writer.files.is_written(writer.files.index_of(name));
+  };
   const auto write = [&](std::span<const std::string> names, const InputStatistics& statistics) {
     std::vector<Tensor> matrices;
     for (const std::string& name : names) {
-      if (only.empty() || only.contains(name)) matrices.push_back(writer.model.at(name));
+      if (is_asked_for(name)) matrices.push_back(writer.model.at(name));
     }
     writer.write(matrices, statistics.products(), statistics.importance());
   };
   std::map<Index, Index> unreached;  // By layer.
   const auto write_experts = [&](const std::string& name, const ImatrixEntry& entry) {
-    if (!only.empty() && !only.contains(name)) return;
-    const Tensor& stack = writer.model.at(name);
-    write_by_importance(stack, &stack - writer.model.tensors.data(), expert_importance(entry),
-                        writer.files);
+    if (!is_wanted(name)) return;
+    write_by_importance(writer.model.at(name), writer.files.index_of(name),
+                        expert_importance(entry), writer.files);
     unreached[role_of(name).layer] = std::ranges::count(entry.counts, 0.0F);
   };
   using Detail = InputStatistics::Detail;
   calibrate(writer.model, texts,
-            writer.approach.feeds_back() ? Detail::kProducts : Detail::kSquares,
-            "Calibrating and quantizing", write, write_experts);
+            writer.approach.needs_hessians() ? Detail::kProducts : Detail::kSquares,
+            "Calibrating and quantizing", write, write_experts, is_wanted);
   Index count = 0;
   for (const auto& [layer, experts] : unreached) count += experts;
   if (count == 0) return;
@@ -106,8 +131,8 @@ void write_calibrated(const CalibratedWriter& writer, std::span<const Text> text
                      count, std::ssize(unreached) * read_config(writer.model).experts));
 }
 
-void write_the_rest(const Checkpoint& source, const GivenImportance& given, TargetFiles& files) {
-  if (files.empty()) return;
+void write_the_rest(const Checkpoint& source, const GivenImportance& given, Method method,
+                    TargetFiles& files) {
   double total = 0;
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     if (!files.is_written(i)) total += static_cast<double>(source.tensors[i].elements());
@@ -122,7 +147,11 @@ void write_the_rest(const Checkpoint& source, const GivenImportance& given, Targ
     const bool guesses = !given.empty() && !given.has(tensor.name);
     const std::vector<float> importance =
         guesses ? guess_importance(source, tensor) : given.of(tensor.name);
-    write_by_importance(tensor, i, importance, files);
+    if (method == Method::kHqq && !files.wants_trellis(i)) {
+      files.write(i, tensor, HalfQuadraticRounding(), nullptr);
+    } else {
+      write_by_importance(tensor, i, importance, files);
+    }
     if (progress) progress->advance(static_cast<double>(tensor.elements()));
   }
 }

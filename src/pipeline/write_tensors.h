@@ -23,6 +23,10 @@ struct CalibratedWriter {
   // Each must have the name of one of the model's, and may have other values.
   void write(std::span<const Tensor> matrices, ConstMatrixView hessian,
              std::span<const float> importance) const;
+
+ private:
+  std::unique_ptr<Rounding> make_rounding(std::span<const Tensor> matrices, ConstMatrixView hessian,
+                                          std::span<const float> importance, Damping damping) const;
 };
 
 // Writes each matrix as soon as calibration has been through its layer. If `only` is not empty,
@@ -31,6 +35,7 @@ void write_calibrated(const CalibratedWriter& writer, std::span<const Text> text
                       const std::set<std::string>& only);
 
 // Whatever is still unwritten, with the given importance where there is any.
-void write_the_rest(const Checkpoint& source, const GivenImportance& given, TargetFiles& files);
+void write_the_rest(const Checkpoint& source, const GivenImportance& given, Method method,
+                    TargetFiles& files);
 
 }  // namespace bitmill

@@ -2,7 +2,6 @@
 
 #include "cuda/devices.h"
 #include "kernels/dense.h"
-#include "support/int4.h"
 
 namespace bitmill {
 namespace {
@@ -13,7 +12,7 @@ constexpr double kTolerance = 3e-3;
 
 std::vector<const Format*> every_format() {
   std::vector<const Format*> formats = block_formats();
-  formats.push_back(&kInt4);
+
   for (const Storage storage : {Storage::kF32, Storage::kF16, Storage::kBF16}) {
     formats.push_back(&float_format(storage));
   }

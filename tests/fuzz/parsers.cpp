@@ -7,7 +7,7 @@
 #include "containers/bytes.h"
 #include "containers/gguf.h"
 #include "containers/imatrix.h"
-#include "containers/small_floats.h"
+#include "containers/packed/unpack.h"
 #include "text/chat_template.h"
 #include "text/hf_tokenizer.h"
 #include "text/tokenizer_spec.h"
@@ -81,7 +81,7 @@ void write_safetensors_seeds(const fs::path& folder) {
 }
 
 void read_safetensors_file(const fs::path& file) {
-  for (const Tensor& tensor : decode_small_floats(read_safetensors(file), {2, 2}))
+  for (const Tensor& tensor : unpack_modules(read_safetensors(file), {.block = {2, 2}}))
     read_values(tensor);
 }
 

@@ -46,6 +46,7 @@ InputStatistics statistics_of(const Matrix& x) {
 TEST_P(Methods, PlainRoundingIsAsFineAsTheBitsAllow) {
   const Matrix weights = random_matrix(19, 512, 1, 0.02F);
   for (const Format* format : block_formats()) {
+    if (format->layout.has_float_scale) continue;  // Its grid is NVFP4's.
     // No code can get below 2 to the minus bits, and simple ones stay within twice that or so.
     const double allowed =
         (format->layout.group > 32 ? 2.2 : 2.6) * std::exp2(-format->bits_per_weight());

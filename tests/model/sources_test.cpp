@@ -99,7 +99,7 @@ TEST_F(Sources, ANanAmongFp8ValuesIsLocated) {
               FailsWith("changes.safetensors", kUp, "row 70, column 3", "NaN"));
 }
 
-TEST_F(Sources, NibblesAreReadOnlyAsMxfp4) {
+TEST_F(Sources, NibblesAreReadAsMxfp4OrNvfp4) {
   const auto open_with_scales = [&](const Stored& scales) {
     return open_changed(
         {{kUp + std::string("_packed"), {"U8", {96, 32}, std::string(96 * 32, '\xF1')}},
@@ -111,7 +111,9 @@ TEST_F(Sources, NibblesAreReadOnlyAsMxfp4) {
   EXPECT_EQ(values[62], 1);
   EXPECT_EQ(values[63], -12);
   const Stored of_nvfp4{"F8_E4M3", {96, 4}, std::string(384, 0x38)};
-  EXPECT_THAT([&] { open_with_scales(of_nvfp4); }, FailsWith("weight_packed", "not as MXFP4"));
+  EXPECT_EQ(open_with_scales(of_nvfp4).at("blk.0.ffn_up.weight").to_floats()[63], -6);
+  const Stored of_neither{"F8_E4M3", {96, 8}, std::string(768, 0x38)};
+  EXPECT_THAT([&] { open_with_scales(of_neither); }, FailsWith("weight_packed", "not as MXFP4"));
 }
 
 TEST_F(Sources, AnAdapterAddsItsPairsAndSubstitutesItsHead) {

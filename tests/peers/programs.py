@@ -40,7 +40,7 @@ def llama(tool, *arguments, build="current"):
 
 def listed_presets():
     help_text = bitmill("quantize", "--help").stdout
-    presets = re.search(r"--to TARGET.*?:\n(.*?)\n\s+-", help_text, re.DOTALL)[1].split()
+    presets = re.search(r"the others are:\n(.*?)\n\s+-", help_text, re.DOTALL)[1].split()
     assert "Q4_K_M" in presets
     return presets
 

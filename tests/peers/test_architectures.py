@@ -168,7 +168,7 @@ def test_transformers_on_our_export(saved, tmp_path):
     torch.testing.assert_close(log_probabilities(model), expected, rtol=0, atol=0.01)
 
 
-def test_calibration_beats_plain_rounding_or_is_refused(saved, tmp_path):
+def test_calibration_beats_plain_rounding(saved, tmp_path):
     root, _ = saved
     output = tmp_path / "quantized.gguf"
     quantize = ["quantize", root / "hf", "--to", "Q4_0", "-o", output, "--force", "--no-check"]
@@ -178,8 +178,4 @@ def test_calibration_beats_plain_rounding_or_is_refused(saved, tmp_path):
         bitmill(*quantize, *options)
         return our_scores(output, CONTEXT, CHUNKS, "--against", root / "hf")["kl"]
 
-    plain = loss("--effort", "none")
-    if b"expert_count" in output.read_bytes():
-        assert "--effort none" in bitmill(*quantize, *calibration, status=1).stderr
-    else:
-        assert loss(*calibration) < plain
+    assert loss(*calibration) < loss("--effort", "none")

@@ -5,6 +5,7 @@
 
 #include "pipeline/built_in_text.h"
 #include "pipeline/calibration.h"
+#include "pipeline/continuations.h"
 #include "support/support.h"
 #include "support/tiny_model.h"
 
@@ -88,10 +89,11 @@ TEST_F(CorpusTest, NamesAnEmptyFile) {
 
 TEST_F(CorpusTest, TheModelWritesSomeOfTheTextFromDefaultEffortUp) {
   const CalibrationOptions options{.files = {}, .tokens = 16 * kContext};
-  EXPECT_EQ(calibration_texts(model_, corpus_, options, Effort::kFast),
+  EXPECT_EQ(gather_calibration(model_, corpus_, options, Effort::kFast).texts,
             corpus_.built_in(options.tokens));
 
-  const std::vector<Text> texts = calibration_texts(model_, corpus_, options, Effort::kDefault);
+  auto [texts, continuations] = gather_calibration(model_, corpus_, options, Effort::kDefault);
+  std::ranges::copy(write_continuations(model_, corpus_, continuations), std::back_inserter(texts));
   EXPECT_NE(texts, corpus_.built_in(options.tokens));
   EXPECT_THAT(texts, Each(SizeIs(Le(kContext))));
   EXPECT_NEAR(token_count(texts), options.tokens, kContext);

@@ -1,18 +1,15 @@
 #include "pipeline/quantize.h"
 
-#include "base/parallel.h"
 #include "containers/gguf.h"
 #include "containers/rearrange.h"
 #include "model/transforms.h"
 #include "pipeline/importance.h"
+#include "pipeline/quantizing.h"
 #include "pipeline/smallest.h"
-#include "support/families.h"
-#include "support/support.h"
 
 namespace bitmill {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::Gt;
@@ -21,65 +18,6 @@ using testing::IsEmpty;
 using testing::Le;
 
 constexpr std::array kMethods{Method::kRtn, Method::kImatrix, Method::kGptq, Method::kAuto};
-
-TinyModel with_rows(Index width, Index ffn_width) {
-  return {.layers = 1, .width = width, .ffn_width = ffn_width, .heads = 2, .kv_heads = 1};
-}
-
-void change(TinyModel::Weights& weights, const std::string& name,
-            const std::function<void(std::vector<float>&)>& edit) {
-  std::vector<float> values = weights.at(name).to_floats();
-  edit(values);
-  weights[name] = float_tensor(name, weights[name].shape, values);
-}
-
-std::string bytes_of(const fs::path& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
-
-std::string bytes_of(const Tensor& tensor) {
-  const auto stored = tensor.read(0, tensor.rows());
-  return {reinterpret_cast<const char*>(stored.get()), static_cast<std::size_t>(tensor.bytes())};
-}
-
-double kl_of(const QuantizedFile& file) { return file.verdict.value().divergence.kl.mean; }
-
-class Quantize : public testing::Test {
- protected:
-  Quantize() {
-    use(with_rows(256, 96));
-    options_.output = outputs_.path();
-    options_.calibration = {.files = {}, .tokens = 256, .context = 32};
-  }
-  ~Quantize() override { set_thread_count(0); }
-
-  void use(const TinyModel& model) { use(model, model.weights()); }
-  void use(const TinyModel& model, const TinyModel::Weights& weights) {
-    fs::remove_all(inputs_ / "tiny");
-    options_.model = {model.write(inputs_ / "tiny", weights)};
-  }
-
-  QuantizedFile run() const { return quantize(options_).files.at(0); }
-
-  std::string run_for_bytes() {
-    options_.replace = true;
-    return bytes_of(run().path);
-  }
-
-  std::vector<std::string> output_names() const {
-    std::vector<std::string> names;
-    for (const auto& entry : fs::directory_iterator(outputs_.path())) {
-      names.push_back(entry.path().filename());
-    }
-    return names;
-  }
-
-  TempFolder inputs_;
-  TempFolder outputs_;
-  QuantizeOptions options_;
-};
 
 TEST_F(Quantize, EveryPresetPassesTheClosingCheck) {
   options_.targets.clear();
@@ -240,20 +178,36 @@ TEST_F(Quantize, TuningMendsAWrongNormOnTextThatItHasNotSeen) {
   Checkpoint spoiled = open_checkpoint({run().path});
   Tensor& norm = *std::ranges::find(spoiled.tensors, "output_norm.weight", &Tensor::name);
   norm = rebased(norm, {}, {.factors = std::vector(32, 1.02F)});
-  const GgufWriter file(outputs_ / "spoiled.gguf", spoiled.metadata,
-                        {spoiled.tensors.begin(), spoiled.tensors.end()});
-  for (std::size_t i = 0; i < spoiled.tensors.size(); ++i) copy_tensor(spoiled.tensors[i], file, i);
-
   const Corpus corpus(original, 32);
   const auto kl = [&] {
-    const Checkpoint model = open_checkpoint({file.path()});
-    return check_outputs(std::array{&model}, original, {corpus.check(16, 32)})[0]
+    return check_outputs(std::array<const Checkpoint*, 1>{&spoiled}, original,
+                         {corpus.check(16, 32)})[0]
         .divergence.kl.mean;
   };
   const double before = kl();
-  const Tuning tuning = tune(original, corpus.built_in(12000), file, outputs_ / "scratch");
+  const Tuning tuning = tune(original, corpus.built_in(12000), spoiled, outputs_ / "scratch");
   EXPECT_LT(tuning.after, tuning.before);
   EXPECT_LT(kl(), 0.9 * before);
+}
+
+TEST_F(Quantize, WeightsTrainedOntoQ40sGridComeBackExactly) {
+  const TinyModel model = with_rows(64, 96);
+  TinyModel::Weights weights = model.weights();
+  const std::string name = "model.layers.0.mlp.down_proj.weight";
+  change(weights, name, [](std::vector<float>& values) {
+    std::mt19937 random(1);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      // Blocks reach anywhere from one level to all sixteen.
+      const auto levels = static_cast<int>(i / 32 % 16 + 1);
+      const float scale = Half::from(static_cast<float>(i / 32 % 7 + 1) * 0.0031F).value();
+      values[i] = scale * static_cast<float>(static_cast<int>(random() % levels) - levels / 2);
+    }
+  });
+  use(model, weights);
+  options_.targets = {"Q4_0"};
+  const Checkpoint result = open_checkpoint({run().path});
+  EXPECT_EQ(result.at("blk.0.ffn_down.weight").format->name, "Q4_0");
+  EXPECT_EQ(result.at("blk.0.ffn_down.weight").to_floats(), weights.at(name).to_floats());
 }
 
 TEST_F(Quantize, AnExpertThatCalibrationNeverReachesGetsPlainRounding) {

@@ -39,7 +39,8 @@ inline Matrix random_matrix(Index rows, Index cols, unsigned seed, float deviati
 }
 
 inline std::vector<const Format*> block_formats() {
-  std::vector<const Format*> formats{&draft_format()};
+  std::vector<const Format*> formats;
+  for (const Format& format : kernel_only_formats()) formats.push_back(&format);
   for (const Format& format : all_formats()) {
     if (!format.is_float()) formats.push_back(&format);
   }

@@ -122,6 +122,7 @@ void run_quantize(Arguments arguments) {
   options.allow_requantizing = false;
   options.check = false;
   options.replace = true;
+  options.only_gguf = true;
   Flags flags(usage());
   add_quantize_flags(flags, options);
   const auto positionals = flags.parse(arguments);

@@ -31,4 +31,28 @@ struct Nvfp4 {
   }
 };
 
+// Not a file type: the same under the scale that a compressed-tensors matrix has for all its
+// blocks.
+struct ScaledNvfp4 {
+  static constexpr const char* kName = "NVFP4";
+  static constexpr int kGgufType = -4;
+  static constexpr int kBytes = Nvfp4::kBytes + 4;
+  static constexpr Layout kLayout = [] {
+    Layout layout = Nvfp4::kLayout;
+    layout.has_float_scale = true;
+    return layout;
+  }();
+
+  template <bool Packing>
+  static void fields(Fields<Packing>& io, Block& block) {
+    const float scale = Packing ? block.scale : 0;
+    Nvfp4::fields(io, block);
+    if constexpr (Packing) {
+      write_as(io.position(), scale);
+    } else {
+      block.scale = read_as<float>(io.position());
+    }
+  }
+};
+
 }  // namespace bitmill::types
