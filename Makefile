@@ -76,7 +76,7 @@ lint:
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/mypy $(wildcard bench/*.py scripts/*.py)
-	$(CONFIGURE) -B $(BUILD)/lint -DBITMILL_TESTS=ON -DBITMILL_JOIN_TESTS=OFF
+	$(CONFIGURE) -B $(BUILD)/lint -DBITMILL_TESTS=ON -DCMAKE_UNITY_BUILD=OFF
 	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)/lint
 
 sanitize:
@@ -96,7 +96,7 @@ portability:
 	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Nehalem
 	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Haswell
 	$(CONFIGURE) -B $(BUILD)/arm --toolchain $(CURDIR)/cmake/Aarch64.cmake \
-	  -DBITMILL_TESTS=ON -DBITMILL_KERNELS_ONLY=ON -DCMAKE_UNITY_BUILD=ON
+	  -DBITMILL_TESTS=ON -DBITMILL_KERNELS_ONLY=ON
 	cmake --build $(BUILD)/arm
 	GTEST_FILTER='-*/scalar' $(CTEST) --test-dir $(BUILD)/arm
 

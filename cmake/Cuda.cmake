@@ -16,7 +16,8 @@ endif()
 set(kernel ${PROJECT_SOURCE_DIR}/src/kernels/cuda/interpreter.cu)
 add_custom_command(OUTPUT interpreter.o DEPENDS ${kernel} DEPFILE interpreter.d VERBATIM
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 --threads 0
-    --expt-relaxed-constexpr ${BITMILL_NVCC_FLAGS} -I${PROJECT_SOURCE_DIR}/src
+    --expt-relaxed-constexpr ${BITMILL_NVCC_FLAGS} -Xcompiler=-fPIC,-fvisibility=hidden
+    -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
     -MD -MF interpreter.d -c ${kernel} -o interpreter.o)
 add_library(bitmill_interpreter STATIC interpreter.o)
 set_target_properties(bitmill_interpreter PROPERTIES LINKER_LANGUAGE CXX)

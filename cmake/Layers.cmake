@@ -2,7 +2,8 @@
 find_package(Threads REQUIRED)
 
 add_library(bitmill_settings INTERFACE)
-target_include_directories(bitmill_settings INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(bitmill_settings INTERFACE
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # Without contraction, a multiply and an add fuse only where the source says so.
 target_compile_options(bitmill_settings INTERFACE -Wall -Wextra -ffp-contract=off -fno-math-errno)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

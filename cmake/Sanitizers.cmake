@@ -1,6 +1,5 @@
 # The options of `make sanitize`, which spends far longer compiling than running.
 set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
-set(CMAKE_UNITY_BUILD ON)
 add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
 add_link_options(-fsanitize=address,undefined)
 

@@ -8,10 +8,6 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-if(BITMILL_JOIN_TESTS)
-  set(CMAKE_UNITY_BUILD ON)
-endif()
-
 add_library(bitmill_test_settings INTERFACE)
 target_include_directories(bitmill_test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(bitmill_test_settings INTERFACE GTest::gmock GTest::gtest_main)

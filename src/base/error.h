@@ -1,25 +1,14 @@
 #pragma once
 
+#include <bitmill/error.h>
 #include <fmt/core.h>
 
-#include <stdexcept>
 #include <string_view>
 #include <utility>
 
 namespace bitmill {
 
-// Something that the user can put right: a bad file, option or environment. Bugs use assert.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-// The input is sound, but the disk is full or the user has interrupted. Unfinished work is kept.
-class Setback : public Error {
- public:
-  using Error::Error;
-};
-
+// For bad input. Bugs use assert.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw Error(fmt::format(message, std::forward<Args>(args)...));

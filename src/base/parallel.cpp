@@ -1,5 +1,6 @@
 #include "base/parallel.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -8,6 +9,8 @@
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "base/progress.h"
 
 namespace bitmill {
 namespace {
@@ -81,7 +84,8 @@ class Pool {
     for (int left = unclaimed_; left > 0 && !stopping_; left = unclaimed_) {
       if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
       try {
-        if (!failed_) run_(task_, count_ - left);
+        stop_if_asked();
+ if (!failed_) run_(task_, count_ - left);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -107,12 +111,16 @@ std::mutex pool_mutex;
 std::unique_ptr<Pool> pool;
 thread_local bool owns_pool = false;
 
+// The child of a fork has none of the workers, and would wait for ever to join them.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { [[maybe_unused]] Pool* abandoned = pool.release(); });
+
 }  // namespace
 
 void set_thread_count(int count) {
   const std::lock_guard lock(pool_mutex);
-  threads = count > 0 ? std::min(count, kMostThreads) : processor_count();
-  pool.reset();
+  count = count > 0 ? std::min(count, kMostThreads) : processor_count();
+  if (threads.exchange(count) != count) pool.reset();
 }
 
 int thread_count() { return threads; }
@@ -120,7 +128,7 @@ int thread_count() { return threads; }
 void detail::run_tasks(Index count, void (*run)(const void*, Index), const void* task) {
   std::unique_lock lock(pool_mutex, std::defer_lock);
   if (count <= 1 || threads == 1 || owns_pool || !lock.try_lock()) {
-    for (Index i = 0; i < count; ++i) run(task, i);
+    for (Index i = 0; i < count; ++i) { stop_if_asked(); run(task, i); }
     return;
   }
   if (!pool) pool = std::make_unique<Pool>(threads);

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <exception>
 
+#include "base/error.h"
+
 namespace bitmill {
 namespace {
 
@@ -13,7 +15,14 @@ std::atomic<Reporter*> current_reporter;
 
 }  // namespace
 
-void set_reporter(Reporter* reporter) { current_reporter = reporter; }
+ReporterScope::ReporterScope(Reporter* reporter) : previous_(current_reporter.exchange(reporter)) {}
+
+ReporterScope::~ReporterScope() { current_reporter = previous_; }
+
+void stop_if_asked() {
+  const Reporter* reporter = current_reporter;
+  if (reporter != nullptr && reporter->is_stopped()) throw Setback("the job was stopped");
+}
 
 void notice(std::string_view message) {
   if (Reporter* reporter = current_reporter) reporter->notice(message);
@@ -31,6 +40,7 @@ Progress::~Progress() {
 }
 
 void Progress::advance(double work) {
+  stop_if_asked();
   const std::lock_guard lock(mutex_);
   done_ += work;
   const double now = clock_.seconds();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitmill/reporter.h>
+
 #include <chrono>
 #include <mutex>
 #include <string>
@@ -7,21 +9,23 @@
 
 namespace bitmill {
 
-// Where the library's messages go. It prints nothing by itself.
-class Reporter {
+// Sends the library's messages to a reporter, or to none, for as long as it lives.
+class ReporterScope {
  public:
-  virtual ~Reporter() = default;
-  // `seconds_left` is negative until there is enough to estimate it from.
-  virtual void progress(std::string_view task, double fraction, double seconds_left) = 0;
-  virtual void finished(std::string_view task, double seconds) = 0;
-  virtual void notice(std::string_view message) = 0;
-};
+  explicit ReporterScope(Reporter* reporter);
+  ReporterScope(const ReporterScope&) = delete;
+  ReporterScope& operator=(const ReporterScope&) = delete;
+  ~ReporterScope();
 
-// The reporter must outlive its use; null silences the library again.
-void set_reporter(Reporter* reporter);
+ private:
+  Reporter* previous_;
+};
 
 // Something that the user should know, and that does not stop the work.
 void notice(std::string_view message);
+
+// Throws Setback if the reporter has been told to stop.
+void stop_if_asked();
 
 class Stopwatch {
  public:

@@ -7,26 +7,30 @@
 
 namespace bitmill::cli {
 
-Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) { set_reporter(this); }
+namespace {
 
-Terminal::~Terminal() {
-  set_reporter(nullptr);
-  erase_line();
-}
+// A log hears only of tasks that take this long, and no more often.
+constexpr double kSecondsBetweenLogLines = 10;
 
+}  // namespace
+
+Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) {}
+
+Terminal::~Terminal() { erase_line(); }
+
+// With spaces, not an escape sequence, so that no terminal is too plain for it.
 void Terminal::erase_line() {
-  if (line_shown_) std::fputs("\r\033[K", stderr);
-  line_shown_ = false;
+  if (shown_ > 0) fmt::print(stderr, "\r{:{}}\r", "", shown_);
+  shown_ = 0;
 }
 
 void Terminal::progress(std::string_view task, double fraction, double seconds_left) {
-  constexpr double kSecondsBetweenLogLines = 10;
   const std::lock_guard lock(mutex_);
   std::string line = fmt::format("{}: {:.0f}%", printable(task), std::floor(100 * fraction));
   if (seconds_left >= 0) line += fmt::format(", {} left", format_duration(std::ceil(seconds_left)));
   if (interactive_) {
-    fmt::print(stderr, "\r{}\033[K", line);
-    line_shown_ = true;
+    shown_ = std::max(shown_, line.size());
+    fmt::print(stderr, "\r{:{}}", line, shown_);
   } else if (seconds_left >= 0 && since_logged_.seconds() >= kSecondsBetweenLogLines) {
     fmt::print(stderr, "{}\n", line);
     since_logged_ = {};
@@ -34,6 +38,7 @@ void Terminal::progress(std::string_view task, double fraction, double seconds_l
 }
 
 void Terminal::finished(std::string_view task, double seconds) {
+  if (!interactive_ && seconds < kSecondsBetweenLogLines) return;
   const std::lock_guard lock(mutex_);
   erase_line();
   fmt::print(stderr, "{}: done in {}\n", printable(task), format_duration(seconds));

@@ -24,9 +24,10 @@ class Terminal final : public Reporter {
   void erase_line();
 
   bool interactive_;
-  bool line_shown_ = false;
+  std::size_t shown_ = 0;  // The length of the line of progress.
   Stopwatch since_logged_;
   std::mutex mutex_;
+  ReporterScope scope_{this};
 };
 
 // Text from a file or a model, with the control characters that would steer a terminal spelled out.

@@ -55,14 +55,19 @@ class StopWatcher {
 }  // namespace
 
 Generator::Generator(const Checkpoint& model, GenerateOptions options)
-    : options_(std::move(options)),
-      tokenizer_(with_context(model.origin, [&] { return Tokenizer(model.metadata); })),
+    : tokenizer_(with_context(model.origin, [&] { return Tokenizer(model.metadata); })),
       chat_template_(ChatTemplate::from(model.metadata, tokenizer_)),
       engine_(model),
-      context_(options_.context > 0 ? std::min(options_.context, engine_.config().context)
-                                    : engine_.config().context),
-      sequence_(engine_.config()),
-      sampler_(options_.sampling) {}
+      sequence_(engine_.config()) {
+  set_options(std::move(options));
+}
+
+void Generator::set_options(GenerateOptions options) {
+  options_ = std::move(options);
+  const Index longest = engine_.config().context;
+  context_ = options_.context > 0 ? std::min(options_.context, longest) : longest;
+  sampler_ = Sampler(options_.sampling);
+}
 
 Reply Generator::complete(std::string_view prompt, const TextSink& sink) {
   std::vector<Token> tokens = tokenizer_.encode(prompt, Specials::kParse);
@@ -86,7 +91,12 @@ Reply Generator::chat(std::vector<ChatMessage> messages, const TextSink& sink) {
 
 std::span<float> Generator::catch_up() {
   const Feed feed{&sequence_, std::span(tokens_).subspan(sequence_.length())};
-  return engine_.advance({&feed, 1}).row(0);
+  try {
+    return engine_.advance({&feed, 1}).row(0);
+  } catch (...) {
+    tokens_.clear();  // Only some layers have moved on, so the next prompt must start afresh.
+    throw;
+  }
 }
 
 Reply Generator::continue_from(std::vector<Token> prompt, const TextSink& sink) {

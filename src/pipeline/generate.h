@@ -40,6 +40,9 @@ class Generator {
   // The checkpoint must outlive this.
   Generator(const Checkpoint& model, GenerateOptions options);
 
+  // For the replies to come.
+  void set_options(GenerateOptions options);
+
   bool can_chat() const { return chat_template_.has_value(); }
 
   Reply complete(std::string_view prompt, const TextSink& sink);
@@ -54,9 +57,9 @@ class Generator {
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> chat_template_;
   Engine engine_;
-  Index context_;
+  Index context_ = 0;
   Sequence sequence_;
-  Sampler sampler_;
+  Sampler sampler_{{}};
   std::vector<Token> tokens_;
 };
 

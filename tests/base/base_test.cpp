@@ -59,24 +59,33 @@ TEST(Files, StayReadableAfterReleaseAndNameTheirFaults) {
   EXPECT_THAT([&] { read_file(folder / "a", 2); }, FailsWith("/a", "limit of 2"));
 }
 
+TEST(Progress, AStoppedReporterEndsParallelWork) {
+  Reporter reporter;
+  const ReporterScope scope(&reporter);
+  std::atomic<int> done = 0;
+  const auto task = [&](Index) {
+    if (++done == 5) reporter.stop();
+  };
+  EXPECT_THROW(parallel_for(100000, task), Setback);
+  EXPECT_LT(done, 5 + 2 * thread_count());
+}
+
 TEST(Progress, EstimatesTheTimeLeft) {
   struct Recorder : Reporter {
     void progress(std::string_view, double done, double left) override {
       fraction = done, seconds_left = left;
     }
     void finished(std::string_view task, double) override { ended = task; }
-    void notice(std::string_view) override {}
     double fraction = 0;
     double seconds_left = 0;
     std::string ended;
   } recorder;
-  set_reporter(&recorder);
   {
+ const ReporterScope scope(&recorder);
     Progress progress("counting", 4);
     std::this_thread::sleep_for(std::chrono::milliseconds(210));
     progress.advance(1);
   }
-  set_reporter(nullptr);
   EXPECT_EQ(recorder.fraction, 0.25);
   EXPECT_GE(recorder.seconds_left, 0.63);
   EXPECT_EQ(recorder.ended, "counting");
