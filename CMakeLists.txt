@@ -1,19 +1,28 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(bitmill VERSION 0.1.0 LANGUAGES CXX)
 
 option(BITMILL_CUDA "Build the CUDA back end, for Ampere and later" OFF)
+option(BITMILL_PYTHON "Build the Python module; pip sets this" OFF)
 option(BITMILL_TESTS "Build the tests" OFF)
 option(BITMILL_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(BITMILL_FUZZ "Build the fuzzer of the parsers, with Clang" OFF)
 option(CMAKE_UNITY_BUILD "Compile each folder as one file: quicker once, slower to edit" ON)
 option(BITMILL_KERNELS_ONLY "Build only the mathematics, which needs no compiled library" OFF)
 
+# The newest packaged cross compiler is GCC 15, which the kernels' tests on Arm make do with.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+   AND NOT BITMILL_KERNELS_ONLY)
+  message(FATAL_ERROR "bitmill needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is "
+    "${CMAKE_CXX_COMPILER_VERSION}. Name another in CXX, with a new build folder.")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The same objects make the program, the library and the Python module.
@@ -48,15 +57,7 @@ if(NOT BITMILL_KERNELS_ONLY)
   bitmill_layer(pipeline)
   include(cmake/BuiltInText.cmake)
 
-  find_package(CLI11 2.1 REQUIRED)
-  file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-  add_executable(bitmill ${cli_sources})
-  bitmill_group_by_folder(bitmill)
-  bitmill_link(bitmill ${BITMILL_LAYERS})
-  target_link_libraries(bitmill PRIVATE CLI11::CLI11)
-  # Parsing and printing take no time to run, and long to optimize.
-  target_compile_options(bitmill PRIVATE -O0)
-  install(TARGETS bitmill)
+  include(cmake/Products.cmake)
 endif()
 
 if(BITMILL_TESTS)

@@ -1,4 +1,5 @@
-# The entry points. CMake does the building; each target first installs the packages that it lacks.
+# The entry points. CMake does the building; each target first installs the Debian packages that it
+# lacks. GCC 16 and CMake 4.4 are not among those, and have to be on the PATH.
 #
 #   make              the program, at build/bitmill
 #   make demo         quantize a small model and ask it a question
@@ -21,13 +22,13 @@ FUZZ_FLAGS ?= -seed=1 -runs=2000
 OPTIMIZE_CUDA ?= ON
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
-BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config libarchive-dev libcld2-dev \
+BUILD_PACKAGES := ca-certificates libc6-dev ninja-build pkg-config libarchive-dev libcld2-dev \
   libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libprotozero-dev libssl-dev \
   libutf8proc-dev nlohmann-json3-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) libgmock-dev libgtest-dev librapidcheck-dev
-LINT_PACKAGES := $(TEST_PACKAGES) clang-format clang-tidy python3-venv shellcheck
-FUZZ_PACKAGES := $(TEST_PACKAGES) clang libclang-rt-dev
-PORTABILITY_PACKAGES := $(TEST_PACKAGES) g++-aarch64-linux-gnu googletest qemu-user
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format-22 clang-tidy-22 python3-venv shellcheck
+FUZZ_PACKAGES := $(TEST_PACKAGES) clang-22 libclang-rt-22-dev
+PORTABILITY_PACKAGES := $(TEST_PACKAGES) googletest qemu-user
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(shell getconf _NPROCESSORS_ONLN)
@@ -41,13 +42,14 @@ LINTERS := $(BUILD)/linters
 all:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
 	$(CONFIGURE) -B $(BUILD)
-	cmake --build $(BUILD) --target bitmill
+	cmake --build $(BUILD) --target bitmill bitmill_library
 
 cuda:
+	@scripts/install_packages.sh g++
 	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) $(CUDA_FLAGS)"
 
 cuda-tests:
-	@scripts/install_packages.sh $(TEST_PACKAGES)
+	@scripts/install_packages.sh $(TEST_PACKAGES) g++
 	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON $(CUDA_FLAGS)
 	cmake --build $(BUILD) --target bitmill cuda_test cuda_products
 
@@ -71,7 +73,7 @@ clean:
 lint:
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	@scripts/make_venv.sh $(LINTERS) scripts/requirements-lint.txt
-	find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu*' | xargs clang-format --dry-run --Werror
+	find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu*' | xargs clang-format-22 --dry-run --Werror
 	shellcheck .ci/run scripts/*.sh tests/*.sh
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/ruff check .
@@ -84,13 +86,16 @@ sanitize:
 
 fuzz:
 	@scripts/install_packages.sh $(FUZZ_PACKAGES)
-	$(CONFIGURE) -B $(BUILD)/fuzz -DCMAKE_CXX_COMPILER=clang++ -DBITMILL_TESTS=ON -DBITMILL_FUZZ=ON
+	$(CONFIGURE) -B $(BUILD)/fuzz -DCMAKE_CXX_COMPILER=clang++-22 -DBITMILL_TESTS=ON -DBITMILL_FUZZ=ON
 	cmake --build $(BUILD)/fuzz --target fuzz_parsers
 	scripts/fuzz.sh $(BUILD)/fuzz $(FUZZ_FLAGS)
 
 # The scalar kernels are left out on Arm: they are tested natively, and are slow to emulate.
+portability: export ARM_TOOLS = $(abspath $(BUILD))/arm-tools
 portability:
 	@scripts/install_packages.sh $(PORTABILITY_PACKAGES)
+	test -d "$$ARM_TOOLS" || micromamba create --yes --quiet --prefix "$$ARM_TOOLS" \
+	  --override-channels --channel conda-forge "gxx_impl_linux-aarch64>=15"
 	$(CONFIGURE) -B $(BUILD) -DBITMILL_TESTS=ON
 	cmake --build $(BUILD) --target bitmill write_tiny_model
 	tests/quantize_and_run.sh $(BUILD) qemu-x86_64 -cpu Nehalem

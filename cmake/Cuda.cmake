@@ -12,10 +12,13 @@ if(NOT BITMILL_OPTIMIZE_CUDA AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
   list(APPEND BITMILL_NVCC_FLAGS --Ofast-compile=max)
 endif()
 
-# A command of our own, because CMake before 3.25.2 cannot ask nvcc for C++20.
+# CUDA 13.0 takes neither C++23 nor GCC 16, so the kernel and the headers that it includes are C++20.
+# It has a command of its own, which keeps that older compiler's libraries out of the link.
+find_program(BITMILL_CUDA_HOST_COMPILER NAMES $ENV{CUDAHOSTCXX} g++-15 g++-14 g++-13 g++-12 REQUIRED)
 set(kernel ${PROJECT_SOURCE_DIR}/src/kernels/cuda/interpreter.cu)
 add_custom_command(OUTPUT interpreter.o DEPENDS ${kernel} DEPFILE interpreter.d VERBATIM
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 --threads 0
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${BITMILL_CUDA_HOST_COMPILER}
+    -std=c++20 -O2 --threads 0
     --expt-relaxed-constexpr ${BITMILL_NVCC_FLAGS} -Xcompiler=-fPIC,-fvisibility=hidden
     -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
     -MD -MF interpreter.d -c ${kernel} -o interpreter.o)

@@ -6,10 +6,6 @@ target_include_directories(bitmill_settings INTERFACE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # Without contraction, a multiply and an add fuse only where the source says so.
 target_compile_options(bitmill_settings INTERFACE -Wall -Wextra -ffp-contract=off -fno-math-errno)
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # GCC 12 sees overlaps that cannot happen in std::string's own code (its bug 105329).
-  target_compile_options(bitmill_settings INTERFACE -Wno-restrict)
-endif()
 target_compile_definitions(bitmill_settings INTERFACE BITMILL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(bitmill_settings INTERFACE Threads::Threads)
 if(BITMILL_KERNELS_ONLY)
@@ -47,6 +43,7 @@ endfunction()
 macro(bitmill_layer name)
   list(APPEND BITMILL_LAYERS ${name})
   file(GLOB_RECURSE plain CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  list(FILTER plain EXCLUDE REGEX "/main\\.cpp$")
   set(vectorized ${plain})
   list(FILTER plain EXCLUDE REGEX "\\.simd\\.cpp$")
   list(FILTER vectorized INCLUDE REGEX "\\.simd\\.cpp$")

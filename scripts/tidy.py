@@ -38,7 +38,7 @@ def group_files(commands: list[dict[str, str]]) -> list[list[str]]:
 
 
 def find_faults(database: Path, files: list[str]) -> str:
-    command = ["clang-tidy", "--quiet", "-p", str(database), files[-1]]
+    command = ["clang-tidy-22", "--quiet", "-p", str(database), files[-1]]
     command += [f"--extra-arg=-include{file}" for file in files[:-1]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     return "" if result.returncode == 0 else f"{result.stdout}{result.stderr}\n"

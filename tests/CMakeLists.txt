@@ -43,10 +43,10 @@ bitmill_test(base base)
 bitmill_test(containers base simd formats kernels containers)
 bitmill_test(text base simd formats kernels containers text)
 bitmill_test(model ${model_layers})
-bitmill_test(pipeline ${BITMILL_LAYERS})
+bitmill_test(pipeline ${BITMILL_JOB_LAYERS})
 
 if(NOT BITMILL_SANITIZE)  # The sanitizers cannot follow the emulator from stack to stack.
-  bitmill_test(cuda ${BITMILL_LAYERS})
+  bitmill_test(cuda ${BITMILL_JOB_LAYERS})
   set_source_files_properties(cuda/emulated_driver.cpp cuda/warps.cpp PROPERTIES
     COMPILE_OPTIONS "-O1;-fno-strict-aliasing")
 endif()
@@ -68,5 +68,5 @@ target_link_libraries(write_tiny_model PRIVATE bitmill_test_settings)
 add_test(NAME program COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quantize_and_run.sh ${PROJECT_BINARY_DIR})
 
 add_test(NAME source_layout COMMAND ${CMAKE_COMMAND}
-  -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS};cli"
+  -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/source_layout.cmake)

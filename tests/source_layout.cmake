@@ -1,6 +1,6 @@
 # Checks the two rules of src/: a folder includes only from itself and those before it in FOLDERS,
 # and only simd/ knows a processor's instructions, and one header a GPU's.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 
 set(intrinsics
   "_mm[0-9]*_[a-z]" "__m(64|128|256|512|mask)" "__builtin_(ia32|aarch64|neon)_"

@@ -34,7 +34,7 @@ Index machine_memory() {
     const std::string group = line.substr(line.find(':', line.find(':') + 1) + 1);
     if (line.starts_with("0::")) {
       bytes = least_limit(bytes, "/sys/fs/cgroup", group, "memory.max");
-    } else if (line.find(":memory:") != std::string::npos) {
+    } else if (line.contains(":memory:")) {
       bytes = least_limit(bytes, "/sys/fs/cgroup/memory", group, "memory.limit_in_bytes");
     }
   }

@@ -6,14 +6,14 @@
 
 namespace bitmill::cli {
 
-int bench_command(const BenchOptions& options, Style style) {
+void bench_command(const BenchOptions& options, const JsonSink& json) {
   Checkpoint model = open_checkpoint(options.model);
   if (!options.target.empty()) {
     const Plan plan = make_plan(model, find_preset(options.target), {}, /*has_importance=*/true);
     std::ranges::transform(plan.tensors, model.tensors.begin(), random_tensor);
   }
   const std::vector<SpeedTest> results = measure_speed(model, options.speed);
-  if (style == Style::kJson) {
+  if (json) {
     Document tests = Document::array();
     for (const SpeedTest& test : results) {
       tests.push_back({{"n_prompt", test.prompt},
@@ -30,8 +30,8 @@ int bench_command(const BenchOptions& options, Style style) {
                        {"limit_gb_s", test.limits.read_bytes_per_second / 1e9},
                        {"limit_gop_s", test.limits.operations_per_second / 1e9}});
     }
-    print_json(tests);
-    return 0;
+    send(json, tests);
+    return;
   }
   fmt::print("{}\n{:>36}{:>20}{:>20}{:>14}\n", active_device().name(), "tokens/s", "GB/s / limit",
              "Gop/s / limit", "of the limit");
@@ -46,7 +46,6 @@ int bench_command(const BenchOptions& options, Style style) {
                            test.limits.operations_per_second / 1e9),
                100 * test.tokens_per_second / test.limit_tokens_per_second);
   }
-  return 0;
 }
 
 }  // namespace bitmill::cli

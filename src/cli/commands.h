@@ -8,16 +8,17 @@
 #include "pipeline/generate.h"
 #include "pipeline/importance.h"
 #include "pipeline/quantize.h"
+#include "cli/publishing.h"
 
-// Each command runs its job, prints the result as text or as JSON, and returns the exit status.
+// Each command runs its job, and prints the result as text unless it is given a sink for JSON.
 namespace bitmill::cli {
 
-enum class Style { kText, kJson };
+using JsonSink = std::function<void(const std::string&)>;
 
 // With `most_kl`, it keeps only the smallest of the targets that meets that.
-int quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, Style style);
-int convert_command(const ConvertOptions& options, Style style);
-int imatrix_command(const ImatrixOptions& options, Style style);
+void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, const Publishing& publishing, const JsonSink& json);
+void convert_command(const ConvertOptions& options, const JsonSink& json);
+void imatrix_command(const ImatrixOptions& options, const JsonSink& json);
 
 struct EvalOptions : AssessOptions {
   std::optional<std::string> text_file;
@@ -26,20 +27,20 @@ struct EvalOptions : AssessOptions {
   std::filesystem::path samples;
   bool replace = false;
 };
-int eval_command(EvalOptions options, Style style);
+void eval_command(EvalOptions options, const JsonSink& json);
 
 struct BenchOptions {
   ModelLocation model;
   std::string target;  // If given, random weights of this preset take the place of the model's.
   SpeedOptions speed;
 };
-int bench_command(const BenchOptions& options, Style style);
+void bench_command(const BenchOptions& options, const JsonSink& json);
 
 struct InspectOptions {
   ModelLocation model;
   bool tensors = false;
 };
-int inspect_command(const InspectOptions& options, Style style);
+void inspect_command(const InspectOptions& options, const JsonSink& json);
 
 struct TokenizeOptions {
   ModelLocation model;
@@ -47,7 +48,7 @@ struct TokenizeOptions {
   std::string file;
   std::string chat_file;
 };
-int tokenize_command(const TokenizeOptions& options, Style style);
+void tokenize_command(const TokenizeOptions& options, const JsonSink& json);
 
 struct RunOptions {
   ModelLocation model;
@@ -57,6 +58,8 @@ struct RunOptions {
   std::optional<std::string> system;
   bool raw = false;
 };
-int run_command(const RunOptions& options, Style style);
+void run_command(const RunOptions& options, const JsonSink& json);
+// As --json has it.
+const char* name_of_end(Reply::End end);
 
 }  // namespace bitmill::cli

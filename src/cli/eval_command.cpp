@@ -127,7 +127,7 @@ void require_sound(const Assessment& assessment, std::optional<double> most_kl) 
 
 }  // namespace
 
-int eval_command(EvalOptions options, Style style) {
+void eval_command(EvalOptions options, const JsonSink& json) {
   options.diagnoses = std::ranges::count_if(options.reports, is_page) > 0;
   options.scores_text =
       options.tasks.empty() || options.text_file || options.most_kl || options.diagnoses;
@@ -145,8 +145,8 @@ int eval_command(EvalOptions options, Style style) {
   const std::vector<Table> tables =
       make_tables(assessment, options.text_file ? fs::path(*options.text_file).filename().string()
                                                 : "the built-in text");
-  if (style == Style::kJson) {
-    print_json(describe_models(assessment));
+  if (json) {
+    send(json, describe_models(assessment));
   } else {
     fmt::print("{}", as_plain_text(tables));
   }
@@ -157,7 +157,6 @@ int eval_command(EvalOptions options, Style style) {
     outputs[i].commit();
   }
   require_sound(assessment, options.most_kl);
-  return 0;
 }
 
 }  // namespace bitmill::cli

@@ -74,16 +74,15 @@ Document describe_inspection(const Checkpoint& model, const Inspection& inspecti
 
 }  // namespace
 
-int inspect_command(const InspectOptions& options, Style style) {
+void inspect_command(const InspectOptions& options, const JsonSink& json) {
   const Checkpoint model = open_checkpoint(options.model);
   const Inspection inspection = inspect(model);
-  if (style == Style::kJson) {
-    print_json(describe_inspection(model, inspection));
+  if (json) {
+    send(json, describe_inspection(model, inspection));
   } else {
     print_inspection(model, inspection, options.tensors);
   }
   if (!inspection.faults.empty()) fail("{}", fmt::join(inspection.faults, "\n"));
-  return 0;
 }
 
 }  // namespace bitmill::cli

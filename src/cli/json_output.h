@@ -1,18 +1,17 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
 #include "eval/compare.h"
 #include "pipeline/composition.h"
+#include "cli/commands.h"
 
 namespace bitmill::cli {
 
 using Document = nlohmann::ordered_json;
 
-inline void print_json(const Document& document) {
-  fmt::print("{}\n", document.dump(2, ' ', false, Document::error_handler_t::replace));
+inline void send(const JsonSink& sink, const Document& document) {
+  sink(document.dump(2, ' ', false, Document::error_handler_t::replace));
 }
 
 inline Document describe(const Share& share) {

@@ -26,7 +26,7 @@ void print_transforms(const std::vector<std::string>& transforms) {
       "  changed by {}\n"
       "             so the original's LoRA adapters, control vectors and projectors do not fit\n",
       printable(fmt::format("{}", fmt::join(transforms, ", "))));
-  if (std::ranges::count(transforms, kRunTimeRotation) == 0) return;
+  if (!std::ranges::contains(transforms, kRunTimeRotation)) return;
   fmt::print(
       "  WARNING    needs a llama.cpp that reads the prism.hadamard keys;\n"
       "             older runtimes run this file wrongly, and give no error\n");

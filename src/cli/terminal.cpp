@@ -55,7 +55,7 @@ std::string printable(std::string_view text, std::string_view allowed) {
   std::string result;
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
-    if ((code >= ' ' && code != 0x7F) || allowed.find(letter) != std::string_view::npos) {
+    if ((code >= ' ' && code != 0x7F) || allowed.contains(letter)) {
       result += letter;
     } else {
       result += letter == '\n' ? "\\n" : fmt::format("\\x{:02x}", code);

@@ -24,10 +24,9 @@ std::vector<ChatMessage> read_messages(const std::string& path) {
 }
 
 Document describe_reply(const Reply& reply) {
-  constexpr std::array kEnds{"stop", "length", "context"};
   return {{"text", reply.text},
           {"ids", reply.tokens},
-          {"end", kEnds[static_cast<int>(reply.end)]},
+          {"end", name_of_end(reply.end)},
           {"prompt_tokens", reply.prompt_tokens},
           {"prompt_seconds", reply.prompt_seconds},
           {"generation_seconds", reply.generation_seconds}};
@@ -36,10 +35,10 @@ Document describe_reply(const Reply& reply) {
 // Answers one prompt after another, remembering them if it is a chat.
 class Conversation {
  public:
-  Conversation(const Checkpoint& model, const RunOptions& options, Style style)
+  Conversation(const Checkpoint& model, const RunOptions& options, const JsonSink& json)
       : generator_(model, options.generation),
         chats_(generator_.can_chat() && !options.raw),
-        style_(style) {
+        prints_(!json) {
     if (options.system && !chats_) fail("{}: --system needs a chat template", model.origin);
     if (options.system) opening_.push_back({"system", *options.system});
     clear();
@@ -49,7 +48,7 @@ class Conversation {
 
   Document answer(const std::string& prompt) {
     const TextSink sink = [&](std::string_view text) {
-      if (style_ == Style::kJson) return;
+      if (!prints_) return;
       fmt::print("{}", to_terminal_ ? printable(text, "\n\t") : std::string(text));
       std::fflush(stdout);
     };
@@ -66,7 +65,7 @@ class Conversation {
  private:
   Generator generator_;
   bool chats_;
-  Style style_;
+  bool prints_;
   bool to_terminal_ = isatty(STDOUT_FILENO) != 0;
   std::vector<ChatMessage> opening_;
   std::vector<ChatMessage> messages_;
@@ -74,7 +73,11 @@ class Conversation {
 
 }  // namespace
 
-int tokenize_command(const TokenizeOptions& options, Style style) {
+const char* name_of_end(Reply::End end) {
+  return std::array{"stop", "length", "context"}[std::to_underlying(end)];
+}
+
+void tokenize_command(const TokenizeOptions& options, const JsonSink& json) {
   const Metadata metadata = open_tokenizer_metadata(options.model);
   const Tokenizer tokenizer =
       with_context(options.model.model, [&] { return Tokenizer(metadata); });
@@ -100,29 +103,28 @@ int tokenize_command(const TokenizeOptions& options, Style style) {
   }
   std::string ids;
   for (const Token token : tokens) {
-    if (!ids.empty()) ids += style == Style::kJson ? ", " : " ";
+    if (!ids.empty()) ids += json ? ", " : " ";
     ids += fmt::format_int(token).c_str();
   }
-  if (style == Style::kText) {
+  if (!json) {
     fmt::print("{}\n", ids);
   } else if (document.is_null()) {
-    fmt::print("{{\"ids\": [{}]}}\n", ids);  // On one line, as there may be millions.
+    json("{\"ids\": [" + ids + "]}");  // On one line, as there may be millions.
   } else {
     document["ids"] = tokens;
-    print_json(document);
+    send(json, document);
   }
-  return 0;
 }
 
-int run_command(const RunOptions& options, Style style) {
+void run_command(const RunOptions& options, const JsonSink& json) {
   const std::optional<std::string> prompt =
       options.prompt_file.empty() ? options.prompt : read_text_file(options.prompt_file);
   const Checkpoint model = open_checkpoint(options.model);
-  Conversation conversation(model, options, style);
+  Conversation conversation(model, options, json);
   if (prompt) {
     const Document reply = conversation.answer(*prompt);
-    if (style == Style::kJson) print_json(reply);
-    return 0;
+    if (json) send(json, reply);
+    return;
   }
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive)
@@ -146,8 +148,7 @@ int run_command(const RunOptions& options, Style style) {
     }
     message.clear();
   }
-  if (style == Style::kJson) print_json(replies);
-  return 0;
+  if (json) send(json, replies);
 }
 
 }  // namespace bitmill::cli

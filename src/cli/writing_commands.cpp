@@ -20,6 +20,7 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
                     {"seconds", result.seconds}};
   document["types_are_chosen"] = file.types_are_chosen;
   document["transforms"] = file.transforms;
+  document["provenance"] = file.provenance;
   if (!file.recipe_path.empty()) document["recipe"] = file.recipe_path.string();
   if (file.tuning)
     document["tuning"] = {{"kl_before", file.tuning->before}, {"kl_after", file.tuning->after}};
@@ -42,24 +43,26 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
 
 }  // namespace
 
-int quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, Style style) {
+void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, const Publishing& publishing, const JsonSink& json) {
   const Format* format =
       options.targets.size() == 1 && !most_kl ? find_format(options.targets[0]) : nullptr;
   if (format != nullptr && format->is_float() && options.output.extension() != ".gguf") {
     if (options.output.empty())
       fail("--to {} needs -o: a name that ends in .gguf, or a folder", format->name);
-    if (options.dry_run) fail("--dry-run is for GGUF outputs");
+    if (!publishing.card.empty() || !publishing.modelfile.empty()) fail("--card and --modelfile are not for a folder of floats");
+ if (options.dry_run) fail("--dry-run is for GGUF outputs");
     if (!options.mix.tensor_types.empty()) fail("--tensor-type is for GGUF outputs");
     if (options.fold || options.rotate) fail("--fold and --rotate are for GGUF outputs");
     return convert_command(
         {options.model, options.output, options.targets[0], options.split_size, options.replace},
-        style);
+json);
   }
+  check_publishing(publishing, options, most_kl.has_value());
   const QuantizeResult result = most_kl ? quantize_to_kl(options, *most_kl) : quantize(options);
-  if (style == Style::kJson) {
+  if (json) {
     Document files = Document::array();
     for (const QuantizedFile& file : result.files) files.push_back(describe_file(file, result));
-    print_json(files.size() == 1 ? files[0] : files);
+    send(json, files.size() == 1 ? files[0] : files);
   } else {
     print_summary(result);
   }
@@ -68,30 +71,28 @@ int quantize_command(const QuantizeOptions& options, std::optional<double> most_
       fail("{}: the result is nonsense: {}", file.path.string(), file.verdict->fault);
     }
   }
-  return 0;
+  publish(publishing, result, options.replace);
 }
 
-int convert_command(const ConvertOptions& options, Style style) {
+void convert_command(const ConvertOptions& options, const JsonSink& json) {
   const ConvertResult result = convert(options);
-  if (style == Style::kJson) {
-    print_json({{"output", result.path.string()}, {"bytes", result.bytes}});
+  if (json) {
+    send(json, {{"output", result.path.string()}, {"bytes", result.bytes}});
   } else {
     fmt::print("Wrote {}, {}\n", printable(result.path.string()), format_bytes(result.bytes));
   }
-  return 0;
 }
 
-int imatrix_command(const ImatrixOptions& options, Style style) {
+void imatrix_command(const ImatrixOptions& options, const JsonSink& json) {
   const Imatrix imatrix = make_imatrix(options).imatrix;
-  if (style == Style::kJson) {
-    print_json({{"output", options.output.string()},
+  if (json) {
+    send(json, {{"output", options.output.string()},
                 {"tensors", imatrix.entries.size()},
                 {"chunks", imatrix.chunk_count},
                 {"chunk_size", imatrix.chunk_size}});
   } else {
     print_summary(imatrix, options.output);
   }
-  return 0;
 }
 
 }  // namespace bitmill::cli

@@ -95,7 +95,7 @@ std::string url_escape(std::string_view text, bool keep_slashes) {
   std::string escaped;
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
-    const bool is_plain = std::isalnum(code) != 0 || kept.find(letter) != std::string_view::npos;
+    const bool is_plain = std::isalnum(code) != 0 || kept.contains(letter);
     escaped += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", code);
   }
   return escaped;

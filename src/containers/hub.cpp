@@ -205,7 +205,7 @@ std::string fetch_rows(const HubSplit& split) {
 
 bool is_hub_name(std::string_view text) {
   if (text.ends_with(".gguf") || text.ends_with(".safetensors") || text.ends_with(".json") ||
-      text.find("--") != std::string_view::npos) {
+      text.contains("--")) {
     return false;
   }
   const std::size_t slash = text.find('/');
@@ -256,7 +256,7 @@ void HubModel::ask_hub(const std::string& revision) {
   for (const Json& sibling : listing.at("siblings")) {
     auto file = sibling.at("rfilename").get<std::string>();
     if (!stays_inside(file)) fail("the file {:.200} is outside the model's folder", file);
-    (file.find('/') == std::string::npos ? names_ : nested_names_).push_back(std::move(file));
+    (!file.contains('/') ? names_ : nested_names_).push_back(std::move(file));
   }
   std::ranges::sort(names_);
   folder_ = repository_ / "snapshots" / commit;
@@ -275,7 +275,7 @@ bool HubModel::use_cache(const std::string& revision) {
 
 void HubModel::fetch(const std::string& file) {
   const bool is_listed =
-      std::ranges::count(names_, file) > 0 || std::ranges::count(nested_names_, file) > 0;
+      std::ranges::contains(names_, file) || std::ranges::contains(nested_names_, file);
   if (!client_ || !is_listed || is_present(folder_ / file)) return;
   HttpClient& client = *client_;
   with_cache_context(fmt::format("{}: {}", name_, file), [&] { download_file(client, file); });

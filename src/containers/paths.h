@@ -13,7 +13,7 @@ namespace bitmill {
 // Whether a name from an untrusted list stays within the folder that it is appended to.
 inline bool stays_inside(std::string_view name) {
   const std::filesystem::path path(name);
-  return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
+  return !name.empty() && !name.contains('\0') && path.is_relative() &&
          std::ranges::none_of(path, [](const auto& part) { return part == ".."; });
 }
 

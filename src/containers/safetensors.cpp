@@ -50,7 +50,7 @@ SafeTensor describe(const std::string& name, const Json& entry,
   tensor.dtype = entry.at("dtype").get<std::string>();
   tensor.shape = whole_numbers(entry.at("shape"));
   std::ranges::reverse(tensor.shape);
-  if (size == 0 && std::ranges::count(tensor.shape, 0) > 0) return tensor;
+  if (size == 0 && std::ranges::contains(tensor.shape, 0)) return tensor;
   checked_element_count(tensor.shape);
   if (const Format* format = find_format(tensor.dtype); format != nullptr && format->is_float()) {
     tensor.format = format;
@@ -128,7 +128,7 @@ Shards find_shards(const fs::path& folder, std::span<const std::string> names) {
   for (const auto& [tensor, shard] : shards.index) shards.names.insert(shard);
   // An index that ignores the single file is left over from an earlier save.
   const std::string single(kSafetensorsFile);
-  if (std::ranges::count(names, single) > 0 && !shards.names.contains(single))
+  if (std::ranges::contains(names, single) && !shards.names.contains(single))
     return {{single}, {}};
   if (shards.names.empty()) {
     // Mistral publishes each model twice, and only its own code reads the consolidated copy.
@@ -142,8 +142,9 @@ Shards find_shards(const fs::path& folder, std::span<const std::string> names) {
   return shards;
 }
 
-std::string make_header(std::span<const TensorInfo> tensors) {
-  Json entries = {{"__metadata__", {{"format", "pt"}}}};
+std::string make_header(std::span<const TensorInfo> tensors, const SafetensorsWriter::Notes& notes) {
+  Json entries = {{"__metadata__", notes}};
+  entries["__metadata__"]["format"] = "pt";
   Index offset = 0;
   for (const TensorInfo& tensor : tensors) {
     entries[tensor.name] = {{"dtype", tensor.format->name},
@@ -208,15 +209,14 @@ std::vector<SafeTensor> read_safetensors_folder(const fs::path& folder) {
   return tensors;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& folder, std::vector<TensorInfo> tensors,
-                                     Index shard_size)
+SafetensorsWriter::SafetensorsWriter(const fs::path& folder, std::vector<TensorInfo> tensors, Index shard_size, const Notes& notes)
     : TensorWriter(std::move(tensors)) {
   const auto shards = divide(shard_size);
   ShardOfTensor shard_of;
   Index total_size = 0;
   for (Index i = 0; i < std::ssize(shards); ++i) {
     const fs::path name = part_path(kSafetensorsFile, i, std::ssize(shards));
-    add_file(folder / name, make_header(shards[i]), shards[i].size(), 1);
+    add_file(folder / name, make_header(shards[i], notes), shards[i].size(), 1);
     for (const TensorInfo& tensor : shards[i]) {
       shard_of[tensor.name] = name;
       total_size += tensor.bytes();

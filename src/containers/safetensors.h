@@ -8,6 +8,7 @@
 
 #include "containers/tensor.h"
 #include "containers/tensor_writer.h"
+#include <map>
 
 namespace bitmill {
 
@@ -40,10 +41,11 @@ std::vector<std::string> shard_names(const std::filesystem::path& folder,
 // several shards.
 class SafetensorsWriter : public TensorWriter {
  public:
-  static constexpr Index kUsualShardSize = 5'000'000'000;
+  using Notes = std::map<std::string, std::string>;  // For each shard's metadata.
+ static constexpr Index kUsualShardSize = 5'000'000'000;
 
   SafetensorsWriter(const std::filesystem::path& folder, std::vector<TensorInfo> tensors,
-                    Index shard_size = kUsualShardSize);
+                    Index shard_size = kUsualShardSize, const Notes& notes = {});
 };
 
 }  // namespace bitmill

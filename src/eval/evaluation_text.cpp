@@ -72,13 +72,15 @@ class Reader {
 
 }  // namespace
 
+bool holds_records(const std::filesystem::path& path) {
+  const std::string ending = lower_case(path.extension().string());
+  return ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
+}
+
 NamedText read_evaluation_text(const std::filesystem::path& path) {
   std::string contents = read_text_file(path);
-  const std::string ending = lower_case(path.extension().string());
-  if (ending != ".jsonl" && ending != ".ndjson" && ending != ".json") {
-    return text_of_file(path, std::move(contents));
-  }
-  Reader reader;
+  if (!holds_records(path)) return text_of_file(path, std::move(contents));
+Reader reader;
   for (const Record& record : json_records(path, contents)) {
     record.examine([&] { reader.add(record.fields); });
   }

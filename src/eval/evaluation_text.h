@@ -10,4 +10,7 @@ namespace bitmill {
 // a conversation (a list of messages, perhaps under "messages" or "conversations"), or one message.
 NamedText read_evaluation_text(const std::filesystem::path& path);
 
+// Whether that takes the file for JSON.
+bool holds_records(const std::filesystem::path& path);
+
 }  // namespace bitmill

@@ -21,7 +21,7 @@ using Row = std::vector<std::string>;
 bool holds_data(const fs::path& name) {
   constexpr std::array kEndings{".csv", ".tsv", ".json", ".jsonl", ".txt"};
   return !name.filename().string().starts_with('.') &&
-         std::ranges::count(kEndings, lower_case(name.extension().string())) > 0;
+         std::ranges::contains(kEndings, lower_case(name.extension().string()));
 }
 
 // `room` is how many more bytes may be read.
@@ -181,7 +181,7 @@ std::vector<Record> csv_records(const fs::path& file, std::string_view text,
   Row names;
   for (const std::string& cell : table.rows[0]) names.push_back(lower_case(without_space(cell)));
   const auto is_named = [&](std::string_view column) {
-    return column.empty() || std::ranges::count(names, column) > 0;
+    return column.empty() || std::ranges::contains(names, column);
   };
   // A choice may well be called "a", so short names prove nothing.
   const bool has_header = std::ranges::any_of(

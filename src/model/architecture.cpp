@@ -77,7 +77,7 @@ void add_rules(std::span<const Module> modules, const Place& place, const ModelC
   for (const Module& module : modules) {
     const auto add = [&](std::string_view ending, std::vector<Index> shape, Presence presence,
                          Arrangement arrangement) {
-      if (presence == Presence::kNever || std::ranges::count(shape, 0) > 0) return;
+      if (presence == Presence::kNever || std::ranges::contains(shape, 0)) return;
       rules.push_back({fmt::format("{}{}{}", place.prefix, module.role, ending),
                        in_hf(module.hf_name, ending), std::move(shape),
                        presence == Presence::kRequired, arrangement,

@@ -155,7 +155,7 @@ struct Architecture {
     return std::string(name).append(".").append(ending);
   }
   bool has_setting(std::string_view ending) const {
-    return std::ranges::count(settings, ending, &Setting::key) > 0;
+    return std::ranges::contains(settings, ending, &Setting::key);
   }
   std::string epsilon_key() const {
     return key(norm == NormKind::kRms ? "attention.layer_norm_rms_epsilon"

@@ -50,9 +50,13 @@ std::string name_of_gguf(const fs::path& path) {
   return safe_name(name);
 }
 
+fs::path whole_path(const fs::path& folder) {
+  const fs::path path = fs::absolute(folder).lexically_normal();
+  return path.has_filename() ? path : path.parent_path();
+}
+
 std::string name_of_folder(const fs::path& folder) {
-  fs::path path = fs::absolute(folder).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
+  fs::path path = whole_path(folder);
   if (const auto hub_name = hub_name_of(path)) path = *hub_name;
   return safe_name(path.filename());
 }
@@ -132,6 +136,11 @@ Checkpoint open_folder(const ModelLocation& location, const Metadata& overrides)
   metadata.set("general.type", std::string("model"));
   metadata.set("general.name", checkpoint.name);
   metadata.set("general.size_label", size_label(checkpoint.tensors));
+  const fs::path snapshot = whole_path(folder.path());
+  if (const auto hub_name = hub_name_of(snapshot)) {
+    metadata.set(kSourceKey, *hub_name);
+    metadata.set(kRevisionKey, snapshot.filename().string());
+  }
   write_size_keys(*config.architecture, config.sizes, metadata);
   for (const auto& [key, value] : config.keys.entries()) metadata.set(key, value);
   read_hf_tokenizer(folder.path(), config.sizes.vocabulary, overrides, metadata);

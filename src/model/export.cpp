@@ -17,6 +17,7 @@
 #include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
 #include "text/tokenizer_spec.h"
+#include "text/strings.h"
 
 namespace bitmill {
 
@@ -130,7 +131,9 @@ Index write_folder(const Checkpoint& checkpoint, std::span<const Tensor> tensors
   }
   write_hf_config(checkpoint, format, quantization, folder);
   write_tokenizer(checkpoint, folder);
-  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots)));
+  SafetensorsWriter::Notes notes;
+  if (const auto text = checkpoint.metadata.text(kProvenanceKey)) notes[kProvenanceKey] = as_valid_utf8(*text);
+  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots), SafetensorsWriter::kUsualShardSize, notes));
 }
 
 }  // namespace
@@ -139,7 +142,7 @@ bool is_quantizable(const TensorInfo& tensor, std::string_view architecture) {
   if (architecture == "inkling2_loop") architecture = "inkling2";
   const std::string name = "^" + tensor.name;
   const auto is_in_name = [&](std::string_view part) {
-    return name.find(part) != std::string::npos;
+    return name.contains(part);
   };
   const auto spares = [&](const NeverQuantized& rule) {
     return (rule.architecture.empty() || rule.architecture == architecture) &&

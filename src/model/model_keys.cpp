@@ -122,7 +122,7 @@ constexpr std::array<Fusion, 4> kFusions{{{"attn_qkv", {"attn_q", "attn_k", "att
 std::optional<std::string> fused_name(const TensorsByName& tensors, const TensorRule& rule) {
   const TensorRole role = role_of(rule.name);
   for (const Fusion& fusion : kFusions) {
-    if (std::ranges::count(fusion.parts, role.role) > 0 &&
+    if (std::ranges::contains(fusion.parts, role.role) &&
         tensors.contains(fmt::format("blk.{}.{}.weight", role.layer, fusion.role))) {
       return std::string(rule.name).replace(rule.name.find(role.role), role.role.size(),
                                             fusion.role);

@@ -8,6 +8,11 @@
 
 namespace bitmill {
 
+// A model's name on the hub, the commit that was read, and pipeline/provenance.h's JSON.
+inline constexpr const char* kSourceKey = "general.source.huggingface.repository";
+inline constexpr const char* kRevisionKey = "bitmill.source_revision";
+inline constexpr const char* kProvenanceKey = "bitmill.provenance";
+
 inline constexpr Index kMostLayers = 4096;
 inline constexpr Index kLargestSize = Index{1} << 24;  // Of widths, head counts and vocabularies.
 inline constexpr Index kLongestContext = Index{1} << 30;

@@ -49,7 +49,7 @@ std::vector<std::string> feed_forward_readers(const Checkpoint& model, Index lay
 }
 
 bool is_among(const Checkpoint& model, std::initializer_list<std::string_view> architectures) {
-  return std::ranges::count(architectures, architecture_of(model).name) > 0;
+  return std::ranges::contains(architectures, architecture_of(model).name);
 }
 
 std::vector<Index> counting(Index count) {

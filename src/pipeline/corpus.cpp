@@ -6,6 +6,7 @@
 #include "pipeline/built_in_text.h"
 #include "text/strings.h"
 #include "text/text_file.h"
+#include "eval/evaluation_text.h"
 
 namespace bitmill {
 namespace {
@@ -77,7 +78,7 @@ Text Corpus::encode_chat(std::span<const ChatMessage> messages) const {
     return chat_template_->encode(tokenizer_, messages, messages.back().role == "user");
   } catch (const Error&) {
     // Some templates refuse a system message.
-    if (messages.front().role != "system") throw;
+    if (messages.size() == 1 || messages.front().role != "system") throw;
     return encode_chat(messages.subspan(1));
   }
 }
@@ -126,15 +127,31 @@ std::vector<Text> Corpus::built_in(Index tokens) const {
   return texts;
 }
 
+std::vector<Text> Corpus::from_file(const std::filesystem::path& file, Index tokens) const {
+  const NamedText text = holds_records(file) ? read_evaluation_text(file) : NamedText{file, read_text_file(file)};
+  std::vector<Text> texts;
+  if (text.conversations.empty() || !chat_template_) {
+    // People put conversations in plain files too, already through the template.
+    const Text all = tokenizer_.encode(text.contents, Specials::kParse);
+    cut(std::span(all).first(std::min(std::ssize(all), tokens)), texts);
+    return texts;
+  }
+  for (std::size_t i = 0; i < text.conversations.size() && tokens > 0; ++i) {
+    const Text all = with_context(text.name, [&] { return encode_chat(text.conversations[i]); });
+    texts.push_back(standing_alone({all, true}));
+    cut(std::span(all).subspan(texts.back().size()), texts);
+    tokens -= std::ssize(all);
+  }
+  return texts;
+}
+
 std::vector<Text> Corpus::from_files(std::span<const std::filesystem::path> files,
                                      Index tokens) const {
   std::vector<std::vector<Text>> by_file;
   std::size_t longest = 0;
   for (const std::filesystem::path& file : files) {
-    // People put conversations in these files, already through the template.
-    const Text all = tokenizer_.encode(read_text_file(file), Specials::kParse);
-    if (all.empty()) fail("{}: has no text to calibrate on", file.string());
-    cut(std::span(all).first(std::min(std::ssize(all), tokens)), by_file.emplace_back());
+    by_file.push_back(from_file(file, tokens));
+    if (by_file.back().empty()) fail("{}: has no text to calibrate on", file.string());
     longest = std::max(longest, by_file.back().size());
   }
   std::vector<Text> texts;

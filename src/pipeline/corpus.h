@@ -35,6 +35,7 @@ class Corpus {
     bool is_chat;
   };
 
+  std::vector<Text> from_file(const std::filesystem::path& file, Index tokens) const;
   Passage encode(std::string_view passage) const;
   Text encode_chat(std::span<const ChatMessage> messages) const;
   Text standing_alone(Passage passage) const;

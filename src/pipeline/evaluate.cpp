@@ -107,7 +107,7 @@ class Assessor {
   explicit Assessor(const AssessOptions& options) : options_(options) {
     for (const TaskSource& source : options.tasks) {
       Task task = load_task(source, options.task_options);
-      if (std::ranges::count(result_.tasks, task.name, &Task::name) > 0) {
+      if (std::ranges::contains(result_.tasks, task.name, &Task::name)) {
         fail("the task {} is named twice", task.name);
       }
       result_.tasks.push_back(std::move(task));

@@ -43,7 +43,7 @@ const Format& common_format(const Scheme& scheme, std::span<Tensor* const> matri
       reach = std::gcd(reach, matrix->format->reach_in(matrix->cols()));
     has_zero_points = has_zero_points || matrix->format->layout.has_offset();
   }
-  return integer_format(std::ranges::count(scheme.bits, bits) > 0 ? bits : scheme.bits[0],
+  return integer_format(std::ranges::contains(scheme.bits, bits) ? bits : scheme.bits[0],
                         reach == 0 ? Format::kWholeRow : std::max(reach, kCodeBlock),
                         has_zero_points);
 }
@@ -61,7 +61,7 @@ Checkpoint nested_in(const Scheme& scheme, Checkpoint model) {
   // So that floats stay in the type that the embedding's own suggests.
   const Format& floats = folder_float_format(model);
   for (Tensor& tensor : model.tensors) {
-    if (std::ranges::count(matrices, &tensor) == 0) {
+    if (!std::ranges::contains(matrices, &tensor)) {
       if (!tensor.format->is_float()) tensor = in_floats(tensor, floats);
       continue;
     }

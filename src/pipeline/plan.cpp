@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/export.h"
 #include "text/regex.h"
+#include "text/suggestion.h"
 
 namespace bitmill {
 namespace {
@@ -91,9 +92,9 @@ const Preset& find_target(std::string_view name) {
 
 const Format& format_named(std::string_view name) {
   if (const Format* format = find_format(name)) return *format;
-  std::string names;
-  for (const Format& known : all_formats()) names.append(" ").append(known.name);
-  fail("unknown type '{}'; the types are{}", name, names);
+  std::vector<std::string> names;
+  for (const Format& known : all_formats()) names.emplace_back(known.name);
+  fail_as_unknown("type", name, names);
 }
 
 void check_mix(const MixOptions& mix) {

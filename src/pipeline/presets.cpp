@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "text/suggestion.h"
 
 namespace bitmill {
 namespace {
@@ -180,14 +181,14 @@ const Preset& find_preset(std::string_view name) {
   std::string wanted(name);
   for (char& letter : wanted)
     letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  std::vector<std::string_view> names;
+  std::vector<std::string> names;
   for (const Preset& preset : all_presets()) {
     // Q4_K is llama-quantize's short name for Q4_K_M.
     if (preset.name == wanted || (preset.name == wanted + "_M" && preset.base_type == wanted))
       return preset;
-    names.push_back(preset.name);
+    names.emplace_back(preset.name);
   }
-  fail("unknown target '{}'; the targets are {}", name, fmt::join(names, ", "));
+  fail_as_unknown("target", name, names);
 }
 
 }  // namespace bitmill

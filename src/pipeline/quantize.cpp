@@ -17,6 +17,7 @@
 #include "pipeline/prune.h"
 #include "pipeline/trained_grid.h"
 #include "pipeline/write_tensors.h"
+#include "pipeline/provenance.h"
 
 namespace bitmill {
 namespace {
@@ -131,7 +132,7 @@ class Run {
       meet_need(*scheme, source_, asked_);
     }
     const bool keeps_basis = !options_.fold && !options_.rotate && !asked_.preparation.present();
-    if (keeps_basis && std::ranges::count(targets_, "Q4_0", &Target::name) > 0)
+    if (keeps_basis && std::ranges::contains(targets_, "Q4_0", &Target::name))
       recover_trained_grids(source_);
   }
 
@@ -209,7 +210,10 @@ class Run {
   void summarize_all(Index calibration_tokens) {
     result_.files.clear();
     for (std::size_t i = 0; i < jobs_.size(); ++i) {
+      const Json provenance = provenance_of(jobs_[i], source_, options_);
+      if (jobs_[i].rounds) jobs_[i].plan.metadata.set(kProvenanceKey, provenance.dump());
       QuantizedFile& file = result_.files.emplace_back(summarize(jobs_[i], paths_[i]));
+      file.provenance = provenance;
       if (jobs_[i].approach.calibrates || asked_.preparation.needs_text())
         file.calibration_tokens = calibration_tokens;
     }
@@ -262,7 +266,8 @@ class Run {
       written.tensors = outputs_[i].writer().read_back();
       if (is_tuned(jobs_[i]))
         result_.files[i].tuning = tune(design_.model, tuning_texts_, written, work_->path());
-      result_.files[i].bytes = outputs_[i].finish(written);
+      written.metadata.set(kProvenanceKey, result_.files[i].provenance.dump());
+ result_.files[i].bytes = outputs_[i].finish(written);
     }
     if (checks_) check_files();
   }

@@ -10,6 +10,7 @@
 #include "pipeline/forecast.h"
 #include "pipeline/quantize_options.h"
 #include "pipeline/tuning.h"
+#include "containers/json_file.h"
 
 namespace bitmill {
 
@@ -27,6 +28,7 @@ struct QuantizedFile : Composition {
   std::optional<Recipe> recipe;  // If anything was chosen.
   std::filesystem::path recipe_path;
   std::optional<Verdict> verdict;
+  Json provenance;
 };
 
 struct QuantizeResult {

@@ -59,7 +59,7 @@ Recipe read_recipe(const fs::path& path) {
                   {document.value("padding", false), document.value("stream_rotation", false)}};
     for (const auto& entry : document.items()) {
       constexpr std::array kKeys{"version", "target", "padding", "stream_rotation", "tensors"};
-      if (std::ranges::count(kKeys, entry.key()) == 0) fail("unknown key \"{}\"", entry.key());
+      if (!std::ranges::contains(kKeys, entry.key())) fail("unknown key \"{}\"", entry.key());
     }
     for (const auto& entry : document.at("tensors").get<std::map<std::string, std::string>>()) {
       recipe.types[entry.first] =

@@ -8,6 +8,7 @@
 #include "containers/gguf.h"
 #include "formats/folder_formats.h"
 #include "pipeline/folder_plan.h"
+#include "text/suggestion.h"
 
 namespace bitmill {
 namespace {
@@ -59,10 +60,10 @@ Target folder_target(const Scheme& scheme, const QuantizeOptions& options) {
   target.bits = options.bits != 0 && scheme.bits.size() > 1 ? options.bits : scheme.bits[0];
   target.group = scheme.has_groups ? options.group_size : 0;
   with_context("--to " + target.name, [&] {
-    if (std::ranges::count(scheme.bits, target.bits) == 0)
+    if (!std::ranges::contains(scheme.bits, target.bits))
       fail("--bits must be one of {}", fmt::join(scheme.bits, ", "));
     constexpr std::array<Index, 6> kGroups{0, 32, 64, 128, 256, Format::kWholeRow};
-    if (std::ranges::count(kGroups, target.group) == 0)
+    if (!std::ranges::contains(kGroups, target.group))
       fail("--group-size must be 32, 64, 128, 256, or -1 for whole rows");
     if (options.rotate || options.split_size > 0)
       fail("--rotate and --split-size are for GGUF outputs");
@@ -77,6 +78,13 @@ Target folder_target(const Scheme& scheme, const QuantizeOptions& options) {
       fail("--bpw must be from 1.6 to 8");
   });
   return target;
+}
+
+// So that the message has the folders' names too.
+void require_known(const std::string& name) try {
+  find_target(name);
+} catch (const Error&) {
+  fail_as_unknown("target", name, target_names());
 }
 
 std::vector<Target> list_targets(const QuantizeOptions& options, const Recipe& recipe) {
@@ -98,8 +106,9 @@ std::vector<Target> list_targets(const QuantizeOptions& options, const Recipe& r
   std::vector<Target> targets;
   for (const std::string& name : options.targets) {
     const Scheme* scheme = scheme_named(name, options);
+    if (scheme == nullptr && !options.only_gguf) require_known(name);
     const Preset* preset = scheme != nullptr ? &scheme->preset : &find_target(name);
-    if (std::ranges::count(targets, preset, &Target::preset) > 0) continue;
+    if (std::ranges::contains(targets, preset, &Target::preset)) continue;
     targets.push_back(scheme != nullptr ? folder_target(*scheme, options)
                                         : Target{std::string(preset->name), preset, options.mix});
   }
@@ -112,11 +121,11 @@ std::vector<Target> find_targets(const QuantizeOptions& options, const Recipe& r
   check_mix(options.mix);
   std::vector<Target> targets = list_targets(options, recipe);
   if (targets.empty()) fail("no target is named");
-  if (options.bits != 0 && std::ranges::count(targets, options.bits, &Target::bits) == 0) {
+  if (options.bits != 0 && !std::ranges::contains(targets, options.bits, &Target::bits)) {
     fail("--bits {} does not suit this target; it is for GPTQ and EXL3", options.bits);
   }
   if (options.group_size != 0 &&
-      std::ranges::count(targets, options.group_size, &Target::group) == 0) {
+      !std::ranges::contains(targets, options.group_size, &Target::group)) {
     fail("--group-size is for GPTQ, AWQ, W4A16, W8A16 and W4A4");
   }
   return targets;
@@ -135,6 +144,15 @@ std::filesystem::path output_path(const QuantizeOptions& options, const Target& 
                                                                        : output;
 }
 
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (const Preset& preset : all_presets()) names.emplace_back(preset.name);
+  for (const Scheme& scheme : all_schemes()) {
+    if (!std::ranges::contains(names, scheme.name())) names.emplace_back(scheme.name());
+  }
+  return names;
+}
+
 std::vector<std::string> targets_worth_searching() {
   return {"IQ1_S", "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "IQ3_XXS", "IQ3_XS", "IQ3_S",
           "IQ3_M", "Q3_K_M", "IQ4_XS",  "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M",  "Q6_K",   "Q8_0"};
@@ -149,7 +167,7 @@ std::vector<const Format*> choosable_formats(const Target& target) {
   }
   const bool has_codebooks =
       target.preset == nullptr || (target.name.starts_with("IQ") && target.name != "IQ4_NL");
-  if (!has_codebooks && target.name.find("_K") == std::string::npos) return {};
+  if (!has_codebooks && !target.name.contains("_K")) return {};
   std::vector<const Format*> formats;
   for (const char* name : {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ4_NL", "Q4_0",
                            "Q4_1", "Q5_0", "Q5_1", "Q8_0"}) {

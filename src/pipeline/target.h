@@ -32,6 +32,8 @@ std::filesystem::path output_path(const QuantizeOptions& options, const Target& 
 
 // From the smallest up, those that are the best of their size.
 std::vector<std::string> targets_worth_searching();
+// All that --to takes.
+std::vector<std::string> target_names();
 
 // The types among which its tensors' may be chosen. None for a preset that is asked for a kernel's
 // sake.

@@ -24,7 +24,7 @@ class TargetFiles {
   TargetFiles(const Checkpoint& source, std::vector<const TensorWriter*> writers,
               const WorkFolder& work, std::string record);
 
-  bool is_complete() const { return std::ranges::count(written_, 0) == 0; }
+  bool is_complete() const { return !std::ranges::contains(written_, 0); }
 
   std::size_t index_of(const std::string& name) const {
     return &source_.at(name) - source_.tensors.data();

@@ -78,7 +78,7 @@ void drop_placeholder_without_row(const Json& config, Index rows, TokenizerSpec&
 }
 
 void add_stop(TokenizerSpec& spec, Token id) {
-  if (std::ranges::count(spec.stops, id) == 0) spec.stops.push_back(id);
+  if (!std::ranges::contains(spec.stops, id)) spec.stops.push_back(id);
   if (spec.stops.size() > kMostStops) fail("more than {} stop tokens", kMostStops);
 }
 
@@ -274,7 +274,7 @@ void export_tokenizer(const Metadata& metadata, const fs::path& folder) {
     if (!id) continue;
     if (role.id != &TokenizerSpec::unknown) generation[role.id_key] = *id;
     // transformers would make an added token of any other that is named here, which changes ids.
-    if (std::ranges::count(spec.added, *id, &AddedToken::id) > 0)
+    if (std::ranges::contains(spec.added, *id, &AddedToken::id))
       config[role.name_key] = spec.tokens[*id];
   }
   if (spec.stops.size() > 1) generation["eos_token_id"] = spec.stops;

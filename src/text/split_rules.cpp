@@ -83,7 +83,7 @@ std::string usual_spelling(std::string_view pattern) {
 
 const SplitRule* rule_named(std::string_view name) {
   for (const SplitRule& rule : rules()) {
-    if (std::ranges::count(rule.names, name) > 0) return &rule;
+    if (std::ranges::contains(rule.names, name)) return &rule;
   }
   return nullptr;
 }

@@ -129,7 +129,7 @@ bool Tokenizer::is_control(Token token) const {
 bool Tokenizer::is_stop(Token token) const {
   const TokenizerSpec& spec = state_->spec;
   return state_->has(token) &&
-         (std::ranges::count(spec.stops, token) > 0 || spec.stops_by_name(token));
+         (std::ranges::contains(spec.stops, token) || spec.stops_by_name(token));
 }
 
 std::optional<Token> Tokenizer::bos() const { return state_->spec.bos; }

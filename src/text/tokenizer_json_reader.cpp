@@ -247,7 +247,7 @@ void add_token(TokenizerSpec& spec, Index id, const Json& description) {
   TokenType type = TokenType::kUserDefined;
   if (special || wrapped("<|", "|>") || wrapped("<\uFF5C", "\uFF5C>")) {
     type = TokenType::kControl;
-  } else if (!spec.byte_level && text.find(kSpaceMark) != std::string::npos) {
+  } else if (!spec.byte_level && text.contains(kSpaceMark)) {
     // llama.cpp looks for a user-defined token in text that still has its spaces. One that merges
     // can make, like Gemma's runs of spaces, is best left to them.
     if (id >= 0 && id < spec.size() && spec.types[id] != TokenType::kUnused) {

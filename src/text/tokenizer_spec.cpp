@@ -175,7 +175,7 @@ void write_stops(const TokenizerSpec& spec, Metadata& metadata) {
   metadata.set(kStops, spec.stops);
   std::vector<Token> others(spec.stops.begin() + 1, spec.stops.end());
   const auto ends_text_only = [&](Token id) {
-    return std::ranges::count(kOtherEnders, spec.tokens[id]) > 0;
+    return std::ranges::contains(kOtherEnders, spec.tokens[id]);
   };
   std::ranges::stable_sort(
       others, {}, [&](Token id) { return std::pair(spec.stops_by_name(id), ends_text_only(id)); });
@@ -212,8 +212,8 @@ std::optional<Token> TokenizerSpec::fallback() const {
 }
 
 bool TokenizerSpec::stops_by_name(Token token) const {
-  return is_control(token) && (std::ranges::count(kTurnEnders, tokens[token]) > 0 ||
-                               std::ranges::count(kOtherEnders, tokens[token]) > 0);
+  return is_control(token) && (std::ranges::contains(kTurnEnders, tokens[token]) ||
+                               std::ranges::contains(kOtherEnders, tokens[token]));
 }
 
 TokenizerSpec read_tokenizer_keys(const Metadata& metadata) {
@@ -235,7 +235,7 @@ void make_printable(std::span<const std::string_view> tokens, Metadata& metadata
   const auto texts = array_or_empty<std::string>(metadata, kTokens);
   auto types = array_or_empty<std::int32_t>(metadata, kTypes);
   for (std::size_t id = 0; id < std::min(texts.size(), types.size()); ++id) {
-    if (TokenType{types[id]} == TokenType::kControl && std::ranges::count(tokens, texts[id]) > 0) {
+    if (TokenType{types[id]} == TokenType::kControl && std::ranges::contains(tokens, texts[id])) {
       types[id] = static_cast<std::int32_t>(TokenType::kUserDefined);
     }
   }

@@ -97,7 +97,7 @@ TEST_F(Families, FusedExpertsAreTheSameAsSeparateOnes) {
   EXPECT_THAT([&] { open_checkpoint({tiny.write(fresh_folder(), lacking)}); },
               FailsWith("experts.2.up_proj.weight is missing"));
   std::erase_if(weights, [](const auto& entry) {
-    return entry.first.find(".experts.") != std::string::npos;
+    return entry.first.contains(".experts.");
   });
   weights["model.layers.0.mlp.experts.gate_up_proj"] = fused.at("blk.0.ffn_gate_up_exps.weight");
   weights["model.layers.0.mlp.experts.down_proj"] = fused.at("blk.0.ffn_down_exps.weight");

@@ -59,7 +59,7 @@ code { white-space: pre-wrap }
 std::string escaped(std::string_view text) {
   std::string safe;
   for (const char letter : printable(as_valid_utf8(text), "\n\t")) {
-    const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    const bool special = std::string_view("&<>\"'").contains(letter);
     safe += special ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
   }
   return safe;

@@ -146,16 +146,16 @@ class TableMaker {
 };
 
 // Names come from the user, and must not turn into links, tags or further cells.
+}  // namespace
+
 std::string markdown_text(std::string_view text) {
   std::string escaped;
   for (const char letter : printable(as_valid_utf8(text))) {
-    if (std::string_view("\\`*_[]<>|&~$").find(letter) != std::string_view::npos) escaped += '\\';
+    if (std::string_view("\\`*_[]<>|&~$").contains(letter)) escaped += '\\';
     escaped += letter;
   }
   return escaped;
 }
-
-}  // namespace
 
 std::vector<std::string> short_names(const Assessment& assessment) {
   std::vector<std::string> names;

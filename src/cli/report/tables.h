@@ -22,5 +22,6 @@ std::vector<Table> make_tables(const Assessment& assessment, const std::string& 
 
 std::string as_plain_text(const std::vector<Table>& tables);
 std::string as_markdown(const std::vector<Table>& tables);
+std::string markdown_text(std::string_view text);
 
 }  // namespace bitmill::cli

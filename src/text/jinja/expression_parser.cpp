@@ -19,7 +19,7 @@ const std::string& ExpressionParser::take() {
 bool ExpressionParser::sees(Words words, std::size_t ahead) const {
   const Lexeme& next = peek(ahead);
   return (next.type == Lexeme::Type::kName || next.type == Lexeme::Type::kSign) &&
-         std::ranges::count(words, next.text) > 0;
+         std::ranges::contains(words, next.text);
 }
 
 bool ExpressionParser::accept(std::string_view word) {

@@ -122,7 +122,7 @@ class Lexer {
     }
     if (first.code == '{') ++open_braces_;
     if (first.code == '}') --open_braces_;
-    emit(Lexeme::Type::kSign, advance(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : 1));
+    emit(Lexeme::Type::kSign, advance(std::ranges::contains(kPairs, rest_.substr(0, 2)) ? 2 : 1));
   }
 
   void number() {

@@ -38,7 +38,7 @@ void write_quoted(std::string_view text, char quote, std::string_view short_esca
 }
 
 void write_python_string(std::string_view text, std::string& out) {
-  const auto has = [&](char c) { return text.find(c) != std::string_view::npos; };
+  const auto has = [&](char c) { return text.contains(c); };
   const auto escape = [](std::uint32_t code) -> std::string {
     const bool control = code < 0x20 || (code >= 0x7F && code <= 0xA0);
     if (control) return fmt::format("\\x{:02x}", code);
