@@ -6,13 +6,14 @@
 #   make test         the C++ tests
 #   make cuda         the program with its CUDA back end; needs the CUDA toolkit
 #   make cuda-tests   that, with its tests and its benchmark
-#   make install      into PREFIX
+#   make install      the program, the library and its headers, into PREFIX
+#   make wheel        a self-contained Python wheel, in build/wheels
 #   make clean
 #   make lint         formatting and static checks
 #   make sanitize     the C++ tests under the address and undefined-behaviour sanitizers
 #   make fuzz         the parsers under libFuzzer, briefly; FUZZ_FLAGS=-max_total_time=600 is thorough
 #   make portability  the kernels on Arm, and the program on older x86 processors, under qemu
-#   make peers        comparisons with llama.cpp and the Python packages
+#   make peers        comparisons with llama.cpp and the Python packages; the wheel; the docs' examples
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -26,7 +27,7 @@ BUILD_PACKAGES := ca-certificates libc6-dev ninja-build pkg-config libarchive-de
   libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libprotozero-dev libssl-dev \
   libutf8proc-dev nlohmann-json3-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) libgmock-dev libgtest-dev librapidcheck-dev
-LINT_PACKAGES := $(TEST_PACKAGES) clang-format-22 clang-tidy-22 python3-venv shellcheck
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format-22 clang-tidy-22 python3-dev python3-venv shellcheck
 FUZZ_PACKAGES := $(TEST_PACKAGES) clang-22 libclang-rt-22-dev
 PORTABILITY_PACKAGES := $(TEST_PACKAGES) googletest qemu-user
 
@@ -34,8 +35,9 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(shell getconf _NPROCESSORS_ONLN)
 CUDA_FLAGS := -DBITMILL_CUDA=ON -DBITMILL_OPTIMIZE_CUDA=$(OPTIMIZE_CUDA)
 LINTERS := $(BUILD)/linters
+WHEEL_TOOLS := $(abspath $(BUILD))/wheel-tools
 
-.PHONY: all cuda cuda-tests demo test install clean lint sanitize fuzz portability peers
+.PHONY: all cuda cuda-tests demo test install wheel clean lint sanitize fuzz portability peers
 # The targets share a build folder and the package manager, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -67,18 +69,30 @@ test:
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
+# It shares the build folder, so that little is compiled again.
+wheel:
+	@scripts/install_packages.sh $(BUILD_PACKAGES) python3-dev python3-venv
+	@scripts/make_venv.sh $(WHEEL_TOOLS) scripts/requirements-wheel.txt
+	rm -rf $(BUILD)/wheels $(BUILD)/plain-wheel
+	$(WHEEL_TOOLS)/bin/pip wheel . --quiet --no-deps --no-build-isolation \
+	  --config-settings build-dir=$(BUILD) --wheel-dir $(BUILD)/plain-wheel
+	PATH="$(WHEEL_TOOLS)/bin:$$PATH" auditwheel repair --wheel-dir $(BUILD)/wheels \
+	  $(BUILD)/plain-wheel/*.whl
+
 clean:
 	rm -rf $(BUILD)
 
 lint:
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	@scripts/make_venv.sh $(LINTERS) scripts/requirements-lint.txt
-	find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu*' | xargs clang-format-22 --dry-run --Werror
+	find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu*' | \
+	  xargs clang-format-22 --dry-run --Werror
 	shellcheck .ci/run scripts/*.sh tests/*.sh
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/ruff check .
-	$(LINTERS)/bin/mypy $(wildcard bench/*.py scripts/*.py)
-	$(CONFIGURE) -B $(BUILD)/lint -DBITMILL_TESTS=ON -DCMAKE_UNITY_BUILD=OFF
+	$(LINTERS)/bin/mypy python/bitmill $(wildcard bench/*.py scripts/*.py)
+	$(CONFIGURE) -B $(BUILD)/lint -DBITMILL_TESTS=ON -DCMAKE_UNITY_BUILD=OFF \
+	  -DBITMILL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(LINTERS))/bin/python
 	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)/lint
 
 sanitize:
@@ -105,6 +119,7 @@ portability:
 	cmake --build $(BUILD)/arm
 	GTEST_FILTER='-*/scalar' $(CTEST) --test-dir $(BUILD)/arm
 
-peers: all
-	BITMILL=$(abspath $(BUILD))/bitmill scripts/peers.sh \
+peers: all wheel
+	$(WHEEL_TOOLS)/bin/pip install --quiet --no-deps --upgrade --target $(BUILD)/site $(BUILD)/wheels/*.whl
+	BITMILL=$(abspath $(BUILD))/bitmill PYTHONPATH=$(abspath $(BUILD))/site scripts/peers.sh \
 	  sh -c '"$$PEER_PYTHON" -m pytest tests/peers $(PYTEST_FLAGS)'

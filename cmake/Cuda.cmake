@@ -27,7 +27,8 @@ set_target_properties(bitmill_interpreter PROPERTIES LINKER_LANGUAGE CXX)
 
 # Only this file differs, so that switching the option rebuilds little. The runtime is linked in and
 # the other libraries are opened when needed, so the program starts without any part of CUDA.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_headers)
 set_source_files_properties(src/kernels/cuda/driver.cpp PROPERTIES
-  COMPILE_DEFINITIONS BITMILL_CUDA COMPILE_OPTIONS "-isystem;${CUDAToolkit_INCLUDE_DIRS}")
+  COMPILE_DEFINITIONS BITMILL_CUDA COMPILE_OPTIONS "${cuda_headers}")
 target_link_libraries(bitmill_kernels INTERFACE bitmill_interpreter CUDA::cudart_static)
-target_link_options(bitmill_kernels INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")
+target_link_options(bitmill_kernels INTERFACE "LINKER:-rpath,$<TARGET_FILE_DIR:CUDA::cudart_static>")

@@ -25,8 +25,8 @@ pack() {
   for program in bitmill tests/cuda_test tests/cuda_products; do
     strip -o "$1/$program" "$build/$program"
   done
-  # The C and C++ libraries have to be the machine's own, which its driver uses too.
-  ldd "$build/bitmill" | awk '/=>/ && $1 !~ /^lib(c|m|resolv|stdc\+\+|gcc_s)\.so/ { print $3 }' |
+  # The C library has to be the machine's own, which its driver uses too.
+  ldd "$build/bitmill" | awk '/=>/ && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ { print $3 }' |
     xargs cp --dereference --target-directory "$1/lib"
   cp "$0" "$1"
 }

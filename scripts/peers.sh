@@ -98,7 +98,11 @@ if [[ ${1:-} == --avx2 ]]; then
 fi
 prepare >&2
 
-for variable in PEER_PYTHON LLAMA_SOURCE LLAMA_BIN LLAMA_AVX2_BIN LLAMA_OLD_BIN; do
+# huggingface_hub overflows on a timeout of more than 24 days.
+HF_HUB_ETAG_TIMEOUT=${HF_HUB_ETAG_TIMEOUT:-10}
+HF_HUB_ETAG_TIMEOUT=$((HF_HUB_ETAG_TIMEOUT < 86400 ? HF_HUB_ETAG_TIMEOUT : 86400))
+
+for variable in PEER_PYTHON LLAMA_{SOURCE,BIN,AVX2_BIN,OLD_BIN} HF_HUB_ETAG_TIMEOUT; do
   export "$variable=${!variable:-}"
   (($# > 0)) || printf 'export %s=%q\n' "$variable" "${!variable}"
 done

@@ -1,7 +1,7 @@
 """Runs clang-tidy on a CMake build's sources: tidy.py BUILD [FILE_OR_FOLDER...].
 
 clang-tidy spends nearly all of its time in library headers, so the files of a folder go through it
-as one translation unit. `make sanitize` compiles them that way too, so a name that is private to
+as one translation unit. The build compiles them that way too, so a name that is private to
 one file must not be defined again in its folder.
 """
 
@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+FOLDERS = ("examples", "python", "src", "tests")
 # A *.simd.cpp file is built for every instruction set, and checked for one.
 ISA = "avx512" if platform.machine() == "x86_64" else "neon"
 
@@ -46,7 +47,7 @@ def find_faults(database: Path, files: list[str]) -> str:
 
 def main() -> None:
     build = Path(sys.argv[1])
-    wanted = [Path(name).resolve() for name in sys.argv[2:]] or [ROOT / "src", ROOT / "tests"]
+    wanted = [Path(name).resolve() for name in sys.argv[2:]] or [ROOT / name for name in FOLDERS]
     commands = select_commands(build, wanted)
     if not commands:
         sys.exit(f"{build} compiles none of these files")

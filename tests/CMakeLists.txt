@@ -67,6 +67,13 @@ bitmill_link(write_tiny_model base simd formats kernels containers text)
 target_link_libraries(write_tiny_model PRIVATE bitmill_test_settings)
 add_test(NAME program COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quantize_and_run.sh ${PROJECT_BINARY_DIR})
 
+if(NOT BITMILL_SANITIZE)
+  add_test(NAME example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build_example.sh ${PROJECT_BINARY_DIR})
+endif()
+# That test builds it outside the tree. This is for clang-tidy's sake.
+add_executable(shrink EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/shrink.cpp)
+target_link_libraries(shrink PRIVATE bitmill::bitmill)
+
 add_test(NAME source_layout COMMAND ${CMAKE_COMMAND}
   -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/source_layout.cmake)

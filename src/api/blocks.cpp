@@ -1,5 +1,7 @@
 #include <bitmill/blocks.h>
 
+#include <cmath>
+
 #include "api/turn.h"
 #include "base/parallel.h"
 #include "methods/rounding.h"
@@ -19,10 +21,13 @@ const Format& format_of_type(std::string_view name) try {
 
 void require_sizes(const Format& format, Index values, Index row_length, Index bytes) {
   if (row_length <= 0 || !format.fits(row_length) || values % row_length != 0) {
-    throw UsageError(fmt::format("{} needs whole rows whose length {} divides, not {} values in rows of {}", format.name, format.block_size, values, row_length));
+    throw UsageError(
+        fmt::format("{} needs whole rows whose length {} divides, not {} values in rows of {}",
+                    format.name, format.block_size, values, row_length));
   }
   if (format.bytes_for(values) != bytes) {
-    throw UsageError(fmt::format("{} values of {} take {} bytes, not {}", values, format.name, format.bytes_for(values), bytes));
+    throw UsageError(fmt::format("{} values of {} take {} bytes, not {}", values, format.name,
+                                 format.bytes_for(values), bytes));
   }
 }
 
@@ -39,12 +44,14 @@ BlockType block_type(std::string_view name) {
   return {format.name, format.block_size, format.block_bytes};
 }
 
-void quantize_rows(std::string_view type, std::span<const float> values, std::int64_t row_length, std::span<std::byte> bytes, std::span<const float> importance) {
+void quantize_rows(std::string_view type, std::span<const float> values, std::int64_t row_length,
+                   std::span<std::byte> bytes, std::span<const float> importance) {
   const Turn turn(nullptr);
   const Format& format = format_of_type(type);
   require_sizes(format, std::ssize(values), row_length, std::ssize(bytes));
   const auto is_sound = [](float weight) { return std::isfinite(weight) && weight >= 0; };
-  if (!importance.empty() && (std::ssize(importance) != row_length || !std::ranges::all_of(importance, is_sound))) {
+  if (!importance.empty() &&
+      (std::ssize(importance) != row_length || !std::ranges::all_of(importance, is_sound))) {
     throw UsageError("the importance needs one finite number for each column, and none negative");
   }
   // Blocks are then independent, so even one long row fills the lanes and the threads.
@@ -55,14 +62,17 @@ void quantize_rows(std::string_view type, std::span<const float> values, std::in
   parallel_ranges(std::ssize(values), step, [&](Index first, Index count) {
     const auto part = values.subspan(first, count);
     if (const Index place = find_beyond(part, format.largest_value()); place >= 0) {
-      throw UsageError(fmt::format("value {} is {}, which {} cannot hold", first + place, part[place], format.name));
+      throw UsageError(fmt::format("value {} is {}, which {} cannot hold", first + place,
+                                   part[place], format.name));
     }
     std::byte* out = bytes.data() + format.bytes_for(first);
-    grid ? rounding.quantize(*grid, {part.data(), count / cols, cols, cols}, out) : store_floats(format, part, out);
+    grid ? rounding.quantize(*grid, {part.data(), count / cols, cols, cols}, out)
+         : store_floats(format, part, out);
   });
 }
 
-void dequantize_rows(std::string_view type, std::span<const std::byte> bytes, std::span<float> values) {
+void dequantize_rows(std::string_view type, std::span<const std::byte> bytes,
+                     std::span<float> values) {
   const Turn turn(nullptr);
   const Format& format = format_of_type(type);
   require_sizes(format, std::ssize(values), format.block_size, std::ssize(bytes));

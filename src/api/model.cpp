@@ -59,8 +59,10 @@ Generated LoadedModel::generate(const Prompt& prompt, const Words& options, cons
   if (given.run.system) messages.push_back({"system", *given.run.system});
   const auto* text = std::get_if<std::string>(&prompt);
   if (text == nullptr && given.run.raw) throw UsageError("--raw continues a text, not messages");
-  for (const Message& message : text != nullptr ? std::vector<Message>{{"user", *text}} : std::get<1>(prompt)) {
-    messages.push_back({message.role, message.content});
+  if (text != nullptr) {
+    messages.push_back({"user", *text});
+  } else {
+    for (const Message& message : std::get<1>(prompt)) messages.push_back({message.role, message.content});
   }
   const bool continues = text != nullptr && !given.run.system && (given.run.raw || !generator.can_chat());
   const Reply reply = continues ? generator.complete(*text, listener) : generator.chat(messages, listener);
