@@ -21,6 +21,9 @@ from llmcompressor.modifiers.quantization import GPTQModifier, QuantizationModif
 from llmcompressor.modifiers.transform import AWQModifier, SmoothQuantModifier, SpinQuantModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+# llmcompressor's AWQ pins memory for a GPU, and fails where there is none.
+torch.Tensor.pin_memory = torch.Tensor.contiguous
+
 GROUP = 64
 CONTEXT = 512
 
@@ -57,7 +60,15 @@ def with_hqq(model: Any, output: str) -> None:
     """Only hqq loads its own files, so the values are saved as floats."""
     for module in model.model.layers.modules():
         if isinstance(module, torch.nn.Linear):
-            codes, meta = Quantizer.quantize(module.weight, nbits=4, group_size=GROUP, axis=1, round_zero=True, bitpack=False, device="cpu")
+            codes, meta = Quantizer.quantize(
+                module.weight,
+                nbits=4,
+                group_size=GROUP,
+                axis=1,
+                round_zero=True,
+                bitpack=False,
+                device="cpu",
+            )
             values = (codes - meta["zero"]) * meta["scale"]
             module.weight.data = values.view_as(module.weight).to(module.weight.dtype)
     model.save_pretrained(output)
@@ -66,7 +77,18 @@ def with_hqq(model: Any, output: str) -> None:
 def with_auto_round(model: Any, tokenizer: Any, texts: torch.Tensor, output: str) -> None:
     """Its light recipe: the default one takes over an hour on two cores."""
     calibration = {"dataset": list(texts[:, None]), "nsamples": len(texts), "seqlen": CONTEXT}
-    tool = AutoRound(model, tokenizer, scheme="W4A16", group_size=GROUP, iters=50, lr=5e-3, batch_size=2, device_map="cpu", **calibration)
+    tool = AutoRound(
+        model,
+        tokenizer,
+        scheme="W4A16",
+        group_size=GROUP,
+        iters=50,
+        lr=5e-3,
+        batch_size=2,
+        device_map="cpu",
+        amp=model.dtype == torch.bfloat16,
+        **calibration,
+    )
     tool.quantize()
     model.save_pretrained(output)
 
@@ -74,7 +96,9 @@ def with_auto_round(model: Any, tokenizer: Any, texts: torch.Tensor, output: str
 def main() -> None:
     method, folder, calibration, tokens, output = sys.argv[1:]
     started = time.perf_counter()
-    model = AutoModelForCausalLM.from_pretrained(folder)
+    # Without the instructions for it, BF16 would make the peers several times slower.
+    kind = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=kind)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     ids = tokenizer(Path(calibration).read_text()).input_ids[: int(tokens)]
     texts = torch.tensor(ids).view(-1, CONTEXT)

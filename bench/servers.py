@@ -1,4 +1,4 @@
-"""Measures each method beside llmcompressor's, hqq's and auto-round's, at four bits in groups of 64.
+"""Measures each method beside llmcompressor's, hqq's and auto-round's, in groups of 64.
 
 Usage: scripts/make_venv.sh build/servers bench/requirements-servers.txt
        build/servers/bin/python bench/servers.py --calibration FILE --prose FILE [ROW...]
@@ -12,11 +12,21 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from harness import MODELS, Results, Table, Tools, make_parser, model_folder, python_source, run
+from harness import (
+    MODELS,
+    Argument,
+    Results,
+    Table,
+    Tools,
+    make_parser,
+    model_folder,
+    python_source,
+    run,
+)
 
-TOKENS = 16384
+TOKENS = 8192
+CHUNKS = 6
 # Our options, and the peer's method.
 ROWS = {
     "rtn": ("W4A16 --method rtn", "rtn"),
@@ -32,6 +42,7 @@ ROWS = {
 class Contest:
     def __init__(self, tools: Tools, model: str, calibration: Path, texts: list[Path]) -> None:
         self.tools = tools
+        self.model = model
         self.source = model_folder(model)
         self.calibration = calibration
         self.texts = texts
@@ -39,7 +50,9 @@ class Contest:
 
     def ours(self, options: str, output: Path) -> float:
         uses_text = not re.search("rtn|hqq|none", options)
-        text = ["--calibration", str(self.calibration), "--tokens", str(TOKENS)] if uses_text else []
+        text = (
+            ["--calibration", str(self.calibration), "--tokens", str(TOKENS)] if uses_text else []
+        )
         words = ["--no-check", "--to", *options.split(), *text]
         return self.tools.bitmill("quantize", self.source, "-o", output, *words).seconds
 
@@ -48,29 +61,38 @@ class Contest:
         done = run(sys.executable, script, method, self.source, self.calibration, TOKENS, output)
         return float(done.output.split()[-1])
 
-    def measure(self, make: Callable[[str, Path], float], name: str) -> Any:
-        def once() -> dict[str, Any]:
-            folder = self.tools.work / "contestant"
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            output = folder / "model"
-            seconds = make(name, output)
-            judge = ["eval", str(output), "--against", str(self.source), "--chunks", "8"]
-            losses = [self.tools.bitmill(*judge, "--text", text).json()["kl"] for text in self.texts]
-            size = self.tools.bitmill("inspect", output).json()["bytes"]
-            return {"seconds": seconds, "kl": losses, "bytes": size}
+    def path(self, name: str) -> Path:
+        return self.tools.work / f"servers-{self.model}" / re.sub("[ -]+", "-", name)
 
-        return self.results.get(name, once)
+    def make(self, how: Callable[[str, Path], float], name: str) -> None:
+        def once() -> float:
+            shutil.rmtree(self.path(name), ignore_errors=True)
+            return how(name, self.path(name))
 
-    def row(self, name: str) -> list[str]:
-        options, method = ROWS.get(name, (name, ""))
-        ours = self.measure(self.ours, options)
-        cells = [*(f"{kl:.4f}" for kl in ours["kl"]), f"{ours['seconds']:.1f} s"]
-        if method:
-            theirs = self.measure(self.theirs, method)
-            before = [*(f"{kl:.4f}" for kl in theirs["kl"]), f"{theirs['seconds']:.1f} s"]
-            cells = [f"{a} → {b}" for a, b in zip(before, cells, strict=True)]
-        return [f"`{options}`", f"{ours['bytes'] / 1e6:.0f} MB", *cells]
+        self.results.get(f"seconds: {name}", once)
+
+    def judge(self, names: list[str]) -> None:
+        """All in one run for each text, so that the original is run once."""
+        for text in self.texts:
+            new = [name for name in names if f"{text.stem}: {name}" not in self.results.all]
+            if not new:
+                continue
+            how: list[Argument] = ["--against", self.source, "--text", text, "--chunks", CHUNKS]
+            found = self.tools.bitmill("eval", *map(self.path, new), *how).json()
+            for name, scores in zip(new, found if len(new) > 1 else [found], strict=True):
+                self.results.get(f"{text.stem}: {name}", scores.copy)
+
+    def row(self, options: str, method: str) -> list[str]:
+        def cells(name: str) -> list[str]:
+            losses = (self.results.all[f"{text.stem}: {name}"]["kl"] for text in self.texts)
+            return [
+                *(f"{kl:.4f}" for kl in losses),
+                f"{self.results.all[f'seconds: {name}']:.1f} s",
+            ]
+
+        size = self.results.all[f"{self.texts[0].stem}: {options}"]["bytes"]
+        columns = zip(*(cells(name) for name in (method, options) if name), strict=True)
+        return [f"`{options}`", f"{size / 1e6:.0f} MB", *map(" → ".join, columns)]
 
 
 def main() -> None:
@@ -84,9 +106,15 @@ def main() -> None:
     tools = Tools(options)
     texts = [options.prose, python_source(tools.work)]
     contest = Contest(tools, options.model, options.calibration, texts)
+    rows = [ROWS.get(name, (name, "")) for name in options.rows]
+    for ours, theirs in rows:
+        contest.make(contest.ours, ours)
+        if theirs:
+            contest.make(contest.theirs, theirs)
+    contest.judge([name for row in rows for name in row if name])
     Table(MODELS[options.model], ["`--to`", "Size", "KL, prose", "KL, code", "Time"])
-    for name in options.rows:
-        Table.row(*contest.row(name))
+    for row in rows:
+        Table.row(*contest.row(*row))
 
 
 if __name__ == "__main__":

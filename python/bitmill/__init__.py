@@ -5,5 +5,20 @@ from bitmill._core import Error, Setback, UsageError
 from bitmill._jobs import bench, convert, evaluate, imatrix, inspect, quantize, tokenize
 from bitmill._model import Model, Reply, load
 
-__all__ = ["Error", "Model", "Reply", "Setback", "UsageError", "bench", "blocks", "convert", "evaluate", "imatrix", "inspect", "load", "quantize", "tokenize"]
+__all__ = [
+    "Error",
+    "Model",
+    "Reply",
+    "Setback",
+    "UsageError",
+    "bench",
+    "blocks",
+    "convert",
+    "evaluate",
+    "imatrix",
+    "inspect",
+    "load",
+    "quantize",
+    "tokenize",
+]
 __version__ = _core.version()

@@ -31,10 +31,14 @@ def like(asked: object, result: Any) -> Any:
 
 
 @overload
-def quantize(model: Location, to: str | None = None, **given: Unpack[options.Quantize]) -> Result: ...
+def quantize(
+    model: Location, to: str | None = None, **given: Unpack[options.Quantize]
+) -> Result: ...
 @overload
 def quantize(model: Location, to: list[str], **given: Unpack[options.Quantize]) -> list[Result]: ...
-def quantize(model: Location, to: str | list[str] | None = None, **given: Unpack[options.Quantize]) -> Result | list[Result]:
+def quantize(
+    model: Location, to: str | list[str] | None = None, **given: Unpack[options.Quantize]
+) -> Result | list[Result]:
     """Makes a smaller model, and says what it lost: `output`, `bytes`, `kl`, `top1` and more."""
     if to == []:
         raise _core.UsageError("no target is named")
@@ -51,7 +55,9 @@ def convert(model: Location, to: str, output: Location, **given: Unpack[options.
 def evaluate(model: Location, **given: Unpack[options.Evaluate]) -> Result: ...
 @overload
 def evaluate(model: list[Location], **given: Unpack[options.Evaluate]) -> list[Result]: ...
-def evaluate(model: Location | list[Location], **given: Unpack[options.Evaluate]) -> Result | list[Result]:
+def evaluate(
+    model: Location | list[Location], **given: Unpack[options.Evaluate]
+) -> Result | list[Result]:
     """Measures `perplexity`, and `kl` and `top1` if `against` names the original."""
     models: Any = [model] if is_single(model) else model
     result: Result | list[Result] = like(model, run("eval", list(models), given))
@@ -73,7 +79,9 @@ def bench(model: Location, **given: Unpack[options.Bench]) -> list[Result]:
     return list(run("bench", [model], given))
 
 
-def tokenize(model: Location, text: str | Conversation, **given: Unpack[options.Templated]) -> list[int]:
+def tokenize(
+    model: Location, text: str | Conversation, **given: Unpack[options.Templated]
+) -> list[int]:
     """The ids of a text, or of messages that have been through the chat template."""
     if isinstance(text, str):
         return list(run("tokenize", [model, text], given)["ids"])

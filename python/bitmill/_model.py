@@ -43,7 +43,9 @@ class Model:
         """Answers a message or a conversation; with `raw` or no chat template, continues a text."""
         return finish(self.stream(prompt, **given))
 
-    def stream(self, prompt: str | Conversation, **given: Unpack[options.Generate]) -> Generator[str, None, Reply]:
+    def stream(
+        self, prompt: str | Conversation, **given: Unpack[options.Generate]
+    ) -> Generator[str, None, Reply]:
         """Likewise, a piece at a time. Closing it stops the model."""
         turns, words = as_turns(prompt), as_words(given)
         decoder = codecs.getincrementaldecoder("utf-8")("replace")

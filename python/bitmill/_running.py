@@ -44,7 +44,9 @@ class Display:
             print(file=sys.stderr)
 
 
-def follow(job: Callable[[_core.Relay], Result], progress: Progress | None) -> Generator[bytes, None, Result]:
+def follow(
+    job: Callable[[_core.Relay], Result], progress: Progress | None
+) -> Generator[bytes, None, Result]:
     """Yields the text that the job writes. However this is left, the job has ended by then."""
     events: queue.SimpleQueue[tuple[str, Any, float, float]] = queue.SimpleQueue()
     relay = _core.Relay(events.put)

@@ -14,7 +14,11 @@ from tiny_models import save_model
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What an example names, and what stands in for it so that it takes a moment.
-STAND_INS = {r"HuggingFaceTB/[\w.-]+?Instruct": "SmolLM2-1.7B-Instruct", r"random:llama[\w.-]+": "random:tiny", r"^build/": ""}
+STAND_INS = {
+    r"HuggingFaceTB/[\w.-]+?Instruct": "SmolLM2-1.7B-Instruct",
+    r"random:llama[\w.-]+": "random:tiny",
+    r"^build/": "",
+}
 # These need what CI lacks, so they have only to be good command lines.
 UNAVAILABLE = re.compile("--device cuda|--task|--lora")
 
@@ -32,7 +36,9 @@ def with_stand_ins(text):
 def commands(page):
     for block in blocks(page, "sh"):
         lines = with_stand_ins(block).replace("\\\n", " ").splitlines()
-        words = [shlex.split(line, comments=True) for line in lines if re.match("bitmill |llama-", line)]
+        words = [
+            shlex.split(line, comments=True) for line in lines if re.match("bitmill |llama-", line)
+        ]
         if words:
             yield pytest.param(words, id=f"{page.stem}-{words[0][1]}")
 
@@ -43,7 +49,9 @@ def furnished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     model = folder / "my-finetune"
     save_model(model, num_hidden_layers=1)
-    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}\n{% endfor %}")
+    (model / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}\n{% endfor %}"
+    )
     shutil.copytree(model, folder / "SmolLM2-1.7B-Instruct")
     for name in ("notes.txt", "calibration.txt"):
         shutil.copy(CALIBRATION_TEXT, folder / name)
@@ -74,7 +82,9 @@ def test_commands(block, folder, monkeypatch):
             bitmill(*words, cwd=folder)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
+)
 def test_python(page, folder):
     run(sys.executable, "-c", with_stand_ins("\n".join(blocks(page, "python"))), cwd=folder)
 

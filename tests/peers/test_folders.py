@@ -73,13 +73,17 @@ def test_rounded_activations_lose_what_they_do_in_their_library(original, target
     source, expected = original
     bitmill("quantize", source, "-o", tmp_path / "ours", *QUICKLY, "--to", target)
     theirs = divergence(expected, predictions(loaded(tmp_path / "ours")))
-    weights_alone = divergence(expected, log_probabilities(converted(tmp_path / "ours", tmp_path / "floats")))
+    weights_alone = divergence(
+        expected, log_probabilities(converted(tmp_path / "ours", tmp_path / "floats"))
+    )
     ours = our_scores(tmp_path / "ours", CONTEXT, CHUNKS, "--against", source)["kl"]
     assert ours == pytest.approx(theirs, rel=0.15, abs=4e-4)
     assert ours > 1.4 * weights_alone
 
 
-@pytest.mark.parametrize(("family", "target"), [("gpt2", "GPTQ"), ("qwen3.5", "W4A16"), ("gemma3", "W4A16")])
+@pytest.mark.parametrize(
+    ("family", "target"), [("gpt2", "GPTQ"), ("qwen3.5", "W4A16"), ("gemma3", "W4A16")]
+)
 def test_other_arrangements(family, target, tmp_path):
     expected = log_probabilities(save_model(tmp_path / "hf", **MODELS[family]))
     bitmill("quantize", tmp_path / "hf", "-o", tmp_path / "ours", *QUICKLY, "--to", target)
@@ -102,7 +106,9 @@ def test_we_read_what_compressed_tensors_wrote(original, weights, tmp_path):
     apply_quantization_config(model, QuantizationConfig(config_groups=groups, ignore=["lm_head"]))
     for module in (m for m in model.modules() if hasattr(m, "weight_scale")):
         values = module.weight.data.view(*module.weight_scale.shape, -1)
-        found = calculate_qparams(values.amin(-1), values.amax(-1), module.quantization_scheme.weights)
+        found = calculate_qparams(
+            values.amin(-1), values.amax(-1), module.quantization_scheme.weights
+        )
         for name, value in zip(["weight_scale", "weight_zero_point"], found, strict=True):
             getattr(module, name).data.copy_(value)
     compressor = ModelCompressor.from_pretrained_model(model, quantization_format="pack-quantized")
@@ -125,9 +131,20 @@ def packed_by_gptqmodel(linear, bits):
     codes = (linear.weight.data / scales[:, g_idx] + zeros[:, g_idx]).round().clamp(0, 2**bits - 1)
     linear.weight.data = (codes - zeros[:, g_idx]) * scales[:, g_idx]
     sizes = {"in_features": linear.in_features, "out_features": linear.out_features}
-    packed = TorchLinear(bits=bits, group_size=64, sym=False, desc_act=True, bias=False, register_buffers=True, **sizes)
+    packed = TorchLinear(
+        bits=bits,
+        group_size=64,
+        sym=False,
+        desc_act=True,
+        bias=False,
+        register_buffers=True,
+        **sizes,
+    )
     packed.pack_original(linear, scales, zeros, g_idx)
-    return {name: getattr(packed, name).contiguous() for name in ("qweight", "qzeros", "scales", "g_idx")}
+    return {
+        name: getattr(packed, name).contiguous()
+        for name in ("qweight", "qzeros", "scales", "g_idx")
+    }
 
 
 @pytest.mark.parametrize("bits", [3, 4])
@@ -138,7 +155,9 @@ def test_we_read_and_convert_what_gptqmodel_packed(bits, tmp_path):
     for stem, module in model.model.layers.named_modules(prefix="model.layers"):
         if isinstance(module, torch.nn.Linear):
             del tensors[f"{stem}.weight"]
-            tensors |= {f"{stem}.{name}": part for name, part in packed_by_gptqmodel(module, bits).items()}
+            tensors |= {
+                f"{stem}.{name}": part for name, part in packed_by_gptqmodel(module, bits).items()
+            }
     save_file(tensors, theirs / "model.safetensors")
     model.config.quantization_config = {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}
     model.config.save_pretrained(theirs)
@@ -157,21 +176,35 @@ def exl3_matrix(trellis, suh, svh):
     words = trellis.view("<u4").astype(">u4")
     stream = np.unpackbits(words.view(np.uint8), axis=-1).astype(np.uint64)
     ends = (np.arange(256)[:, None] + 1) * rate
-    states = stream[..., (ends - 16 + np.arange(16)) % (256 * rate)] @ (1 << np.arange(15, -1, -1)).astype(np.uint64)
+    states = stream[..., (ends - 16 + np.arange(16)) % (256 * rate)] @ (
+        1 << np.arange(15, -1, -1)
+    ).astype(np.uint64)
     hashed = (states * 0x83DCD12D).astype("<u4", order="C")[..., None].view(np.uint8).sum(-1)
     factor, shift = np.array([0x1EEE, 0xC931], np.uint16).view(np.float16).astype(float)
     lane, j = np.divmod(np.arange(256), 8)
     tiles = np.empty((*trellis.shape[:2], 16, 16))
-    tiles[..., 2 * (lane % 4) + np.array([0, 1, 8, 9])[j % 4], lane // 4 + 8 * (j // 4)] = (1024 + hashed) * factor + shift
+    tiles[..., 2 * (lane % 4) + np.array([0, 1, 8, 9])[j % 4], lane // 4 + 8 * (j // 4)] = (
+        1024 + hashed
+    ) * factor + shift
     inner = tiles.transpose(0, 2, 1, 3).reshape(len(suh), len(svh))
-    block = np.array([[(-1) ** (a & b).bit_count() for a in range(128)] for b in range(128)]) / 128**0.5
+    block = (
+        np.array([[(-1) ** (a & b).bit_count() for a in range(128)] for b in range(128)]) / 128**0.5
+    )
     left, right = (np.kron(np.eye(len(side) // 128), block) for side in (suh, svh))
     return (suh[:, None] * (left @ inner @ right) * svh).T
 
 
 def test_exl3_is_as_its_definition_says(tmp_path):
-    model = save_model(tmp_path / "hf", num_hidden_layers=1, intermediate_size=96, hidden_size=192, num_attention_heads=2)
-    bitmill("quantize", tmp_path / "hf", "-o", tmp_path / "ours", *QUICKLY, "--to", "EXL3", "--bpw", 3.5)
+    model = save_model(
+        tmp_path / "hf",
+        num_hidden_layers=1,
+        intermediate_size=96,
+        hidden_size=192,
+        num_attention_heads=2,
+    )
+    bitmill(
+        "quantize", tmp_path / "hf", "-o", tmp_path / "ours", *QUICKLY, "--to", "EXL3", "--bpw", 3.5
+    )
     stored = load_file(tmp_path / "ours" / "model.safetensors")
     ours = converted(tmp_path / "ours", tmp_path / "floats").state_dict()
     stems = [name.removesuffix("trellis") for name in stored if name.endswith("trellis")]

@@ -31,15 +31,22 @@ def chatty(tmp_path_factory):
 
 
 def test_a_job_gives_the_command_lines_bytes_and_results(tmp_path):
-    ours = bitmill.quantize(MODEL, to="q3_k_m", tokens=2048, output=tmp_path / "a.gguf", tensor_type={"ffn_up": "Q8_0"})
+    ours = bitmill.quantize(
+        MODEL, to="q3_k_m", tokens=2048, output=tmp_path / "a.gguf", tensor_type={"ffn_up": "Q8_0"}
+    )
     words = ["--to", "q3_k_m", "--tokens", 2048, "--tensor-type", "ffn_up=Q8_0"]
     theirs = bitmill_json("quantize", MODEL, *words, "-o", tmp_path / "b.gguf")
     assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
     assert {key for key in theirs if ours[key] != theirs[key]} == {"output", "recipe", "seconds"}
     made = ours["output"]
     assert bitmill.inspect(made) == bitmill_json("inspect", made)
-    assert bitmill.evaluate([made], against=MODEL) == [bitmill_json("eval", made, "--against", MODEL)]
-    assert bitmill.tokenize(made, "-- the") == bitmill_json("tokenize", made, "--file", "/dev/stdin", stdin="-- the")["ids"]
+    assert bitmill.evaluate([made], against=MODEL) == [
+        bitmill_json("eval", made, "--against", MODEL)
+    ]
+    assert (
+        bitmill.tokenize(made, "-- the")
+        == bitmill_json("tokenize", made, "--file", "/dev/stdin", stdin="-- the")["ids"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,7 +62,9 @@ def test_a_job_gives_the_command_lines_bytes_and_results(tmp_path):
 )
 def test_the_typed_options_are_the_command_lines(name, kinds, positional):
     flags = {word[2:].replace("-", "_") for word in command("--complete", name).stdout.split()}
-    typed = {k: v for kind in kinds for k, v in getattr(bitmill.options, kind).__annotations__.items()}
+    typed = {
+        k: v for kind in kinds for k, v in getattr(bitmill.options, kind).__annotations__.items()
+    }
     assert typed.keys() - {"progress"} == flags - positional - {"help", "json"}
     assert {key for key, kind in typed.items() if kind is bool} <= bitmill._words.SWITCHES
 
@@ -63,7 +72,9 @@ def test_the_typed_options_are_the_command_lines(name, kinds, positional):
 def test_calibration_takes_texts_and_chats(chatty, tmp_path):
     def importance(calibration):
         bitmill.imatrix(chatty, tmp_path / "i.gguf", calibration=calibration, force=True)
-        return np.concatenate([t.data.ravel() for t in gguf.GGUFReader(tmp_path / "i.gguf").tensors])
+        return np.concatenate(
+            [t.data.ravel() for t in gguf.GGUFReader(tmp_path / "i.gguf").tensors]
+        )
 
     def of_file(text):
         (tmp_path / "text.txt").write_text(text)
@@ -116,7 +127,12 @@ def test_ctrl_c_stops_a_job_while_other_threads_run(tmp_path):
     threading.Thread(target=press, daemon=True).start()
     output = tmp_path / "large.gguf"
     with pytest.raises(KeyboardInterrupt):
-        bitmill.quantize("random:llama-3.2-1b", effort="fast", output=output, progress=lambda *told: tasks.append(told))
+        bitmill.quantize(
+            "random:llama-3.2-1b",
+            effort="fast",
+            output=output,
+            progress=lambda *told: tasks.append(told),
+        )
     assert time.monotonic() - pressed[0] < 15  # The job would take minutes.
     assert not output.exists()
     assert bitmill.inspect(MODEL)["weights"] > 0
@@ -157,7 +173,10 @@ def test_arrays_of_any_layout_and_bad_ones():
     blocks = bitmill.blocks.quantize(values, "q4_k")
     assert np.array_equal(blocks, bitmill.blocks.quantize(values.astype("f4", order="C"), "Q4_K"))
     importance = np.where(np.arange(256) % 16 == 0, 100, 1)
-    errors = [bitmill.blocks.dequantize(b, "Q4_K") - values for b in (bitmill.blocks.quantize(values, "Q4_K", importance), blocks)]
+    errors = [
+        bitmill.blocks.dequantize(b, "Q4_K") - values
+        for b in (bitmill.blocks.quantize(values, "Q4_K", importance), blocks)
+    ]
     assert np.sum(errors[0] ** 2 * importance) < np.sum(errors[1] ** 2 * importance)
     for bad, cause in ((values[:, 1:], "256 divides"), (values * np.nan, "cannot hold")):
         with pytest.raises(bitmill.UsageError, match=cause):
@@ -165,11 +184,25 @@ def test_arrays_of_any_layout_and_bad_ones():
 
 
 def test_the_package_has_the_command_and_its_own_libraries():
-    assert json.loads(run(sys.executable, "-m", "bitmill", "inspect", MODEL, "--json").stdout)["bytes"]
-    assert run(sys.executable, "-m", "bitmill", "--version").stdout.split()[1] == bitmill.__version__
+    assert json.loads(run(sys.executable, "-m", "bitmill", "inspect", MODEL, "--json").stdout)[
+        "bytes"
+    ]
+    assert (
+        run(sys.executable, "-m", "bitmill", "--version").stdout.split()[1] == bitmill.__version__
+    )
     run(sys.executable, "-m", "bitmill", "--bogus", status=2)
     module = Path(bitmill._core.__file__)
     found = re.findall(r"=> (\S+)", run("ldd", module).stdout)
     outside = {Path(path).name.split(".so")[0] for path in found if "bitmill.libs" not in path}
     # Those that every manylinux system has.
-    assert outside <= {"libc", "libdl", "libgcc_s", "libm", "libpthread", "libresolv", "librt", "libstdc++", "libz"}
+    assert outside <= {
+        "libc",
+        "libdl",
+        "libgcc_s",
+        "libm",
+        "libpthread",
+        "libresolv",
+        "librt",
+        "libstdc++",
+        "libz",
+    }

@@ -20,7 +20,16 @@ def contents(path):
 @pytest.mark.parametrize("target", ["Q3_K_M --effort best --fold", "AWQ --method awq"])
 def test_a_run_that_is_killed_at_random_gives_the_same_bytes(tmp_path, target):
     save_model(tmp_path / "hf", num_hidden_layers=3)
-    command = ["quantize", tmp_path / "hf", "--tokens", 17000, "--ctx", 128, "--to", *target.split()]
+    command = [
+        "quantize",
+        tmp_path / "hf",
+        "--tokens",
+        17000,
+        "--ctx",
+        128,
+        "--to",
+        *target.split(),
+    ]
     started = time.perf_counter()
     bitmill(*command, "-o", tmp_path / "unbroken")
     seconds = time.perf_counter() - started
@@ -29,7 +38,9 @@ def test_a_run_that_is_killed_at_random_gives_the_same_bytes(tmp_path, target):
     words = [os.environ["BITMILL"], *map(str, command), "-o", tmp_path / "resumed", "--force"]
     for _ in range(KILLS):
         try:
-            subprocess.run(words, capture_output=True, check=True, timeout=moments.uniform(0, seconds / 2))
+            subprocess.run(
+                words, capture_output=True, check=True, timeout=moments.uniform(0, seconds / 2)
+            )
         except subprocess.TimeoutExpired:
             continue
         assert contents(tmp_path / "resumed") == contents(tmp_path / "unbroken")
