@@ -30,6 +30,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+# pip has no way to name a system's libraries. It is not given sudo for that.
+if(SKBUILD)
+  execute_process(COMMAND sh -c "[ $(id -u) != 0 ] || make packages" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
+
 include(cmake/Layers.cmake)
 if(BITMILL_SANITIZE)
   include(cmake/Sanitizers.cmake)

@@ -8,6 +8,7 @@
 #   make cuda-tests   that, with its tests and its benchmark
 #   make install      the program, the library and its headers, into PREFIX
 #   make wheel        a self-contained Python wheel, in build/wheels
+#   make packages     only install what building needs
 #   make clean
 #   make lint         formatting and static checks
 #   make sanitize     the C++ tests under the address and undefined-behaviour sanitizers
@@ -37,14 +38,16 @@ CUDA_FLAGS := -DBITMILL_CUDA=ON -DBITMILL_OPTIMIZE_CUDA=$(OPTIMIZE_CUDA)
 LINTERS := $(BUILD)/linters
 WHEEL_TOOLS := $(abspath $(BUILD))/wheel-tools
 
-.PHONY: all cuda cuda-tests demo test install wheel clean lint sanitize fuzz portability peers
+.PHONY: all packages cuda cuda-tests demo test install wheel clean lint sanitize fuzz portability peers
 # The targets share a build folder and the package manager, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
-all:
-	@scripts/install_packages.sh $(BUILD_PACKAGES)
+all: packages
 	$(CONFIGURE) -B $(BUILD)
 	cmake --build $(BUILD) --target bitmill bitmill_library
+
+packages:
+	@scripts/install_packages.sh $(BUILD_PACKAGES)
 
 cuda:
 	@scripts/install_packages.sh g++

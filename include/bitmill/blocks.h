@@ -22,9 +22,11 @@ BlockType block_type(std::string_view name);
 
 // Rounds rows of whole blocks into `bytes`, as a GGUF holds them, with a search for the scales.
 // `importance` is empty, or for each column the mean square of the input that it multiplies.
-void quantize_rows(std::string_view type, std::span<const float> values, std::int64_t row_length, std::span<std::byte> bytes, std::span<const float> importance = {});
+void quantize_rows(std::string_view type, std::span<const float> values, std::int64_t row_length,
+                   std::span<std::byte> bytes, std::span<const float> importance = {});
 
-void dequantize_rows(std::string_view type, std::span<const std::byte> bytes, std::span<float> values);
+void dequantize_rows(std::string_view type, std::span<const std::byte> bytes,
+                     std::span<float> values);
 
 }  // namespace bitmill
 #pragma GCC visibility pop

@@ -46,8 +46,10 @@ struct Figures {
 };
 
 // `model` is a name on the hub, a folder or a GGUF file. There is one result for each target.
-std::vector<Figures> quantize_model(const std::string& model, const QuantizeRequest& request = {}, Reporter* reporter = nullptr);
-Figures evaluate_model(const std::string& model, const EvaluateRequest& request = {}, Reporter* reporter = nullptr);
+std::vector<Figures> quantize_model(const std::string& model, const QuantizeRequest& request = {},
+                                    Reporter* reporter = nullptr);
+Figures evaluate_model(const std::string& model, const EvaluateRequest& request = {},
+                       Reporter* reporter = nullptr);
 
 // The program itself, given its name and arguments. It prints, and returns the exit status.
 int run_program(const Words& words);

@@ -17,7 +17,7 @@ struct Message {
 struct Generated {
   std::string text;
   std::vector<std::int32_t> ids;
-  std::string end;  // "stop", "length" or "context".
+  std::string end;                 // "stop", "length" or "context".
   std::int64_t prompt_tokens = 0;  // Those that had to be run.
   double prompt_seconds = 0;
   double generation_seconds = 0;
@@ -32,13 +32,15 @@ class LoadedModel {
   using Listener = std::function<void(std::string_view)>;
 
   // The options are those of `bitmill run` that say which model, and where it runs.
-  explicit LoadedModel(const std::string& model, const Words& options = {}, Reporter* reporter = nullptr);
+  explicit LoadedModel(const std::string& model, const Words& options = {},
+                       Reporter* reporter = nullptr);
   LoadedModel(LoadedModel&&) noexcept;
   LoadedModel& operator=(LoadedModel&&) noexcept;
   ~LoadedModel();
 
   // These options are its others, such as {"--temperature", "0", "--max-tokens", "100"}.
-  Generated generate(const Prompt& prompt, const Words& options = {}, const Listener& listener = {}, Reporter* reporter = nullptr);
+  Generated generate(const Prompt& prompt, const Words& options = {}, const Listener& listener = {},
+                     Reporter* reporter = nullptr);
 
  private:
   struct __attribute__((visibility("hidden"))) State;

@@ -44,11 +44,13 @@ LoadedModel::LoadedModel(LoadedModel&&) noexcept = default;
 LoadedModel& LoadedModel::operator=(LoadedModel&&) noexcept = default;
 LoadedModel::~LoadedModel() = default;
 
-Generated LoadedModel::generate(const Prompt& prompt, const Words& options, const Listener& listener, Reporter* reporter) {
+Generated LoadedModel::generate(const Prompt& prompt, const Words& options,
+                                const Listener& listener, Reporter* reporter) {
   const Turn turn(reporter);
   const cli::Arguments given = parse_run(state_->name, options);
   if (!given.model.lora.empty() || !given.model.overrides.empty() || given.wants_cuda) {
-    throw UsageError("the adapter, template, metadata and device are chosen when a model is loaded");
+    throw UsageError(
+        "the adapter, template, metadata and device are chosen when a model is loaded");
   }
   const DeviceScope scope(state_->device());
   set_thread_count(given.threads > 0 ? given.threads : state_->threads);
@@ -62,11 +64,15 @@ Generated LoadedModel::generate(const Prompt& prompt, const Words& options, cons
   if (text != nullptr) {
     messages.push_back({"user", *text});
   } else {
-    for (const Message& message : std::get<1>(prompt)) messages.push_back({message.role, message.content});
+    for (const Message& message : std::get<1>(prompt))
+      messages.push_back({message.role, message.content});
   }
-  const bool continues = text != nullptr && !given.run.system && (given.run.raw || !generator.can_chat());
-  const Reply reply = continues ? generator.complete(*text, listener) : generator.chat(messages, listener);
-  return {reply.text, reply.tokens, cli::name_of_end(reply.end), reply.prompt_tokens, reply.prompt_seconds, reply.generation_seconds};
+  const bool continues =
+      text != nullptr && !given.run.system && (given.run.raw || !generator.can_chat());
+  const Reply reply =
+      continues ? generator.complete(*text, listener) : generator.chat(messages, listener);
+  return {reply.text,          reply.tokens,         cli::name_of_end(reply.end),
+          reply.prompt_tokens, reply.prompt_seconds, reply.generation_seconds};
 }
 
 }  // namespace bitmill

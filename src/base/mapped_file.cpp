@@ -13,7 +13,7 @@ namespace bitmill {
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   const Descriptor file(path_, O_RDONLY | O_NONBLOCK);
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.number(), &status) != 0) fail_with_errno(path_, "read");
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   if (status.st_size == 0) return;

@@ -21,8 +21,8 @@ struct View {
       : data(data), rows(rows), cols(cols), stride(stride) {}
   View(T* data, Index rows, Index cols) : View(data, rows, cols, cols) {}
   template <class Mutable>
-  requires std::same_as<const Mutable, T> View(const View<Mutable>& other)
-      : View(other.data, other.rows, other.cols, other.stride) {}
+    requires std::same_as<const Mutable, T>
+  View(const View<Mutable>& other) : View(other.data, other.rows, other.cols, other.stride) {}
 
   T* operator[](Index row) const { return data + row * stride; }
   std::span<T> row(Index row) const { return {(*this)[row], static_cast<std::size_t>(cols)}; }

@@ -29,7 +29,7 @@ fs::path part_path(const fs::path& whole, Index index, Index count) {
 
 Index bytes_on_disk(const fs::path& path) {
   constexpr Index kBlockBytes = 512;
-  struct stat status {};
+  struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return 0;
   Index bytes = status.st_blocks * kBlockBytes;
   if (!S_ISDIR(status.st_mode)) return bytes;

@@ -85,7 +85,7 @@ class Pool {
       if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
       try {
         stop_if_asked();
- if (!failed_) run_(task_, count_ - left);
+        if (!failed_) run_(task_, count_ - left);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -128,7 +128,10 @@ int thread_count() { return threads; }
 void detail::run_tasks(Index count, void (*run)(const void*, Index), const void* task) {
   std::unique_lock lock(pool_mutex, std::defer_lock);
   if (count <= 1 || threads == 1 || owns_pool || !lock.try_lock()) {
-    for (Index i = 0; i < count; ++i) { stop_if_asked(); run(task, i); }
+    for (Index i = 0; i < count; ++i) {
+      stop_if_asked();
+      run(task, i);
+    }
     return;
   }
   if (!pool) pool = std::make_unique<Pool>(threads);

@@ -2,13 +2,13 @@
 
 #include <string>
 
+#include "cli/publishing.h"
 #include "eval/speed.h"
 #include "pipeline/convert.h"
 #include "pipeline/evaluate.h"
 #include "pipeline/generate.h"
 #include "pipeline/importance.h"
 #include "pipeline/quantize.h"
-#include "cli/publishing.h"
 
 // Each command runs its job, and prints the result as text unless it is given a sink for JSON.
 namespace bitmill::cli {
@@ -16,7 +16,8 @@ namespace bitmill::cli {
 using JsonSink = std::function<void(const std::string&)>;
 
 // With `most_kl`, it keeps only the smallest of the targets that meets that.
-void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, const Publishing& publishing, const JsonSink& json);
+void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl,
+                      const Publishing& publishing, const JsonSink& json);
 void convert_command(const ConvertOptions& options, const JsonSink& json);
 void imatrix_command(const ImatrixOptions& options, const JsonSink& json);
 

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/commands.h"
 #include "eval/compare.h"
 #include "pipeline/composition.h"
-#include "cli/commands.h"
 
 namespace bitmill::cli {
 

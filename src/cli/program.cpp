@@ -20,7 +20,8 @@ void place_models(Arguments& given) {
   // For eval, that one is the original.
   if (!model.model.empty()) given.eval.original = model;
   for (const std::string& name : given.evaluated) {
-    given.eval.models.push_back({name, model.revision, model.overrides, given.eval.original ? "" : model.lora});
+    given.eval.models.push_back(
+        {name, model.revision, model.overrides, given.eval.original ? "" : model.lora});
   }
 }
 
@@ -29,14 +30,16 @@ void run_words(std::span<const std::string> words) {
   const Terminal terminal;
   // A tool is named by a link to this program, or else by the first argument.
   for (std::size_t i = 0; i < std::min(words.size(), 2UZ); ++i) {
-    const std::string name = i == 0 ? std::filesystem::path(words[0]).filename().string() : words[i];
+    const std::string name =
+        i == 0 ? std::filesystem::path(words[0]).filename().string() : words[i];
     for (const llama::Tool& tool : llama::kTools) {
       if (name == tool.name) return tool.run(words.subspan(i + 1));
     }
   }
   const Arguments given = parse_arguments(words.subspan(words.empty() ? 0 : 1));
   if (given.command.empty()) return fmt::print("{}", given.answer);
-  execute(given, given.json ? [](const std::string& text) { fmt::print("{}\n", text); } : JsonSink());
+  execute(given,
+          given.json ? [](const std::string& text) { fmt::print("{}\n", text); } : JsonSink());
 }
 
 int report(std::string_view message, int status = 1) {
@@ -57,7 +60,8 @@ void execute(Arguments given, const JsonSink& json) {
   set_thread_count(given.threads);
   place_models(given);
   const std::string& name = given.command;
-  if (name == "quantize") return quantize_command(given.quantize, given.most_kl, given.publishing, json);
+  if (name == "quantize")
+    return quantize_command(given.quantize, given.most_kl, given.publishing, json);
   if (name == "convert") return convert_command(given.convert, json);
   if (name == "eval") return eval_command(given.eval, json);
   if (name == "run") return run_command(given.run, json);

@@ -43,19 +43,21 @@ Document describe_file(const QuantizedFile& file, const QuantizeResult& result) 
 
 }  // namespace
 
-void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl, const Publishing& publishing, const JsonSink& json) {
+void quantize_command(const QuantizeOptions& options, std::optional<double> most_kl,
+                      const Publishing& publishing, const JsonSink& json) {
   const Format* format =
       options.targets.size() == 1 && !most_kl ? find_format(options.targets[0]) : nullptr;
   if (format != nullptr && format->is_float() && options.output.extension() != ".gguf") {
     if (options.output.empty())
       fail("--to {} needs -o: a name that ends in .gguf, or a folder", format->name);
-    if (!publishing.card.empty() || !publishing.modelfile.empty()) fail("--card and --modelfile are not for a folder of floats");
- if (options.dry_run) fail("--dry-run is for GGUF outputs");
+    if (!publishing.card.empty() || !publishing.modelfile.empty())
+      fail("--card and --modelfile are not for a folder of floats");
+    if (options.dry_run) fail("--dry-run is for GGUF outputs");
     if (!options.mix.tensor_types.empty()) fail("--tensor-type is for GGUF outputs");
     if (options.fold || options.rotate) fail("--fold and --rotate are for GGUF outputs");
     return convert_command(
         {options.model, options.output, options.targets[0], options.split_size, options.replace},
-json);
+        json);
   }
   check_publishing(publishing, options, most_kl.has_value());
   const QuantizeResult result = most_kl ? quantize_to_kl(options, *most_kl) : quantize(options);

@@ -128,8 +128,7 @@ Shards find_shards(const fs::path& folder, std::span<const std::string> names) {
   for (const auto& [tensor, shard] : shards.index) shards.names.insert(shard);
   // An index that ignores the single file is left over from an earlier save.
   const std::string single(kSafetensorsFile);
-  if (std::ranges::contains(names, single) && !shards.names.contains(single))
-    return {{single}, {}};
+  if (std::ranges::contains(names, single) && !shards.names.contains(single)) return {{single}, {}};
   if (shards.names.empty()) {
     // Mistral publishes each model twice, and only its own code reads the consolidated copy.
     std::ranges::copy_if(names, std::inserter(shards.names, shards.names.end()),
@@ -142,7 +141,8 @@ Shards find_shards(const fs::path& folder, std::span<const std::string> names) {
   return shards;
 }
 
-std::string make_header(std::span<const TensorInfo> tensors, const SafetensorsWriter::Notes& notes) {
+std::string make_header(std::span<const TensorInfo> tensors,
+                        const SafetensorsWriter::Notes& notes) {
   Json entries = {{"__metadata__", notes}};
   entries["__metadata__"]["format"] = "pt";
   Index offset = 0;
@@ -209,7 +209,8 @@ std::vector<SafeTensor> read_safetensors_folder(const fs::path& folder) {
   return tensors;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& folder, std::vector<TensorInfo> tensors, Index shard_size, const Notes& notes)
+SafetensorsWriter::SafetensorsWriter(const fs::path& folder, std::vector<TensorInfo> tensors,
+                                     Index shard_size, const Notes& notes)
     : TensorWriter(std::move(tensors)) {
   const auto shards = divide(shard_size);
   ShardOfTensor shard_of;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -8,7 +9,6 @@
 
 #include "containers/tensor.h"
 #include "containers/tensor_writer.h"
-#include <map>
 
 namespace bitmill {
 
@@ -42,7 +42,7 @@ std::vector<std::string> shard_names(const std::filesystem::path& folder,
 class SafetensorsWriter : public TensorWriter {
  public:
   using Notes = std::map<std::string, std::string>;  // For each shard's metadata.
- static constexpr Index kUsualShardSize = 5'000'000'000;
+  static constexpr Index kUsualShardSize = 5'000'000'000;
 
   SafetensorsWriter(const std::filesystem::path& folder, std::vector<TensorInfo> tensors,
                     Index shard_size = kUsualShardSize, const Notes& notes = {});

@@ -80,7 +80,7 @@ bool holds_records(const std::filesystem::path& path) {
 NamedText read_evaluation_text(const std::filesystem::path& path) {
   std::string contents = read_text_file(path);
   if (!holds_records(path)) return text_of_file(path, std::move(contents));
-Reader reader;
+  Reader reader;
   for (const Record& record : json_records(path, contents)) {
     record.examine([&] { reader.add(record.fields); });
   }

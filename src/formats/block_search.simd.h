@@ -169,7 +169,7 @@ class BlockSearch {
   }
 
   // The unit that puts the groups' largest scale, or offset, at the far end of its range.
-  Floats choose_unit(Floats Placement::*field, Range range) const {
+  Floats choose_unit(Floats Placement::* field, Range range) const {
     Floats peak{};
     for (int g = 0; g < groups_; ++g) {
       peak = abs(integers_[g].*field) > abs(peak) ? integers_[g].*field : peak;

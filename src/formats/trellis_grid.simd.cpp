@@ -136,8 +136,7 @@ class TrellisGrid final : public Grid {
               TileStates* states) const {
     static constexpr auto kAdvances = []<int... I>(std::integer_sequence<int, I...>) {
       return std::array{advance<I + 1>...};
-    }
-    (std::make_integer_sequence<int, 8>{});
+    }(std::make_integer_sequence<int, 8>{});
     thread_local Buffer<float> cost_storage;
     thread_local Buffer<Half> history_storage;
     const Index stride = cost_stride(bits_);

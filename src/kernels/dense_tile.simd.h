@@ -86,8 +86,7 @@ template <class Step>
 void dense_strip(MatrixView c, Update update, Strided a, View<const typename Step::Element> b) {
   static constexpr auto kTiles = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{dense_tile<Step, I / kDenseVectors + 1, I % kDenseVectors + 1>...};
-  }
-  (std::make_integer_sequence<int, kDenseRows * kDenseVectors>{});
+  }(std::make_integer_sequence<int, kDenseRows * kDenseVectors>{});
   const Index vectors = ceil_div(c.cols, kLanes);
   for (Index row = 0; row < c.rows; row += kDenseRows, a.data += kDenseRows * a.row_stride) {
     const Index rows = std::min<Index>(kDenseRows, c.rows - row);

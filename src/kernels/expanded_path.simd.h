@@ -117,6 +117,6 @@ void run_expanded(const Product& product, const std::byte* encoded, Index first_
 template <Layout L, class Expanded = ExpandedBlock<BlockReader<L, true>::kArithmetic>>
 inline constexpr ProductPath kExpandedPath{
     &kIntegerEncoding<BlockReader<L, true>::kArithmetic, Expanded::kTokens>,
-    Expanded::kVectors* kLanes, run_expanded<L>};
+    Expanded::kVectors * kLanes, run_expanded<L>};
 
 }  // namespace bitmill::BITMILL_ISA

@@ -8,7 +8,7 @@ namespace bitmill::BITMILL_ISA {
 namespace {
 
 template <Storage S>
-constexpr bool kPaired = S == Storage::kBF16&& kFastBFloat16;
+constexpr bool kPaired = S == Storage::kBF16 && kFastBFloat16;
 
 // A token's activations are one row of 32-bit steps, padded with zeros to whole vectors and a
 // little more, to keep the rows of a tile apart in the cache.

@@ -16,8 +16,8 @@
 #include "model/model_keys.h"
 #include "model/rotation_keys.h"
 #include "text/hf_tokenizer.h"
-#include "text/tokenizer_spec.h"
 #include "text/strings.h"
+#include "text/tokenizer_spec.h"
 
 namespace bitmill {
 
@@ -132,8 +132,10 @@ Index write_folder(const Checkpoint& checkpoint, std::span<const Tensor> tensors
   write_hf_config(checkpoint, format, quantization, folder);
   write_tokenizer(checkpoint, folder);
   SafetensorsWriter::Notes notes;
-  if (const auto text = checkpoint.metadata.text(kProvenanceKey)) notes[kProvenanceKey] = as_valid_utf8(*text);
-  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots), SafetensorsWriter::kUsualShardSize, notes));
+  if (const auto text = checkpoint.metadata.text(kProvenanceKey))
+    notes[kProvenanceKey] = as_valid_utf8(*text);
+  return copy_all(tensors, SafetensorsWriter(folder, std::move(slots),
+                                             SafetensorsWriter::kUsualShardSize, notes));
 }
 
 }  // namespace
@@ -141,9 +143,7 @@ Index write_folder(const Checkpoint& checkpoint, std::span<const Tensor> tensors
 bool is_quantizable(const TensorInfo& tensor, std::string_view architecture) {
   if (architecture == "inkling2_loop") architecture = "inkling2";
   const std::string name = "^" + tensor.name;
-  const auto is_in_name = [&](std::string_view part) {
-    return name.contains(part);
-  };
+  const auto is_in_name = [&](std::string_view part) { return name.contains(part); };
   const auto spares = [&](const NeverQuantized& rule) {
     return (rule.architecture.empty() || rule.architecture == architecture) &&
            std::ranges::any_of(rule.parts, is_in_name);

@@ -143,8 +143,7 @@ class Adapter {
       if (!tensor.source || tensor.format == nullptr) {
         fail("{}: tensor {} is empty, or not of floats", (folder / weights_name).string(), name);
       }
-      if (name.contains(".original_module.") || others.take(tensor, name))
-        continue;
+      if (name.contains(".original_module.") || others.take(tensor, name)) continue;
       Tensor& kept = tensors_[bare_hf_name(name, architecture)] = tensor;
       kept.name = name;
     }

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "eval/evaluation_text.h"
 #include "pipeline/built_in_text.h"
 #include "text/strings.h"
 #include "text/text_file.h"
-#include "eval/evaluation_text.h"
 
 namespace bitmill {
 namespace {
@@ -128,7 +128,8 @@ std::vector<Text> Corpus::built_in(Index tokens) const {
 }
 
 std::vector<Text> Corpus::from_file(const std::filesystem::path& file, Index tokens) const {
-  const NamedText text = holds_records(file) ? read_evaluation_text(file) : NamedText{file, read_text_file(file)};
+  const NamedText text =
+      holds_records(file) ? read_evaluation_text(file) : NamedText{file, read_text_file(file)};
   std::vector<Text> texts;
   if (text.conversations.empty() || !chat_template_) {
     // People put conversations in plain files too, already through the template.

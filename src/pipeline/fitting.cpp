@@ -16,9 +16,9 @@ namespace {
 
 // Attention or the feed-forward block.
 struct Sublayer {
-  Projection Layer::*in;
-  Projection Layer::*out;
-  Norm Layer::*out_norm;
+  Projection Layer::* in;
+  Projection Layer::* out;
+  Norm Layer::* out_norm;
 };
 constexpr std::array kSublayers{
     Sublayer{&Layer::attention_in, &Layer::attention_out, &Layer::attention_out_norm},

@@ -10,9 +10,7 @@ namespace bitmill {
 namespace {
 
 bool passes(const ImatrixFilter& filter, const std::string& name) {
-  const auto is_in_name = [&](const std::string& part) {
-    return name.contains(part);
-  };
+  const auto is_in_name = [&](const std::string& part) { return name.contains(part); };
   return (filter.included.empty() || std::ranges::any_of(filter.included, is_in_name)) &&
          std::ranges::none_of(filter.excluded, is_in_name);
 }

@@ -10,18 +10,22 @@ Json provenance_of(const Job& job, const Checkpoint& source, const QuantizeOptio
   constexpr int kProvenanceVersion = 1;
   constexpr std::array kEfforts{"none", "fast", "default", "best"};
   const Metadata& keys = source.metadata;
-  const std::string name = keys.text(kSourceKey).value_or(keys.text("general.name").value_or(source.name));
-  Json provenance{{"version", kProvenanceVersion},
-                  {"bitmill", BITMILL_VERSION},
-                  {"source", as_valid_utf8(name)},
-                  {"target", job.target.scheme != nullptr ? job.target.name : job.plan.preset->name},
-                  {"rounding", job.method_name()}};
-  if (const auto revision = keys.text(kRevisionKey)) provenance["revision"] = as_valid_utf8(*revision);
+  const std::string name =
+      keys.text(kSourceKey).value_or(keys.text("general.name").value_or(source.name));
+  Json provenance{
+      {"version", kProvenanceVersion},
+      {"bitmill", BITMILL_VERSION},
+      {"source", as_valid_utf8(name)},
+      {"target", job.target.scheme != nullptr ? job.target.name : job.plan.preset->name},
+      {"rounding", job.method_name()}};
+  if (const auto revision = keys.text(kRevisionKey))
+    provenance["revision"] = as_valid_utf8(*revision);
   if (!source.adapter.empty()) provenance["adapter"] = as_valid_utf8(model_name({source.adapter}));
   if (job.approach.calibrates) {
     provenance["effort"] = kEfforts[std::to_underlying(job.approach.effort)];
     provenance["method"] = name_of(options.method);
-    for (const std::string& text : dataset_names(options.calibration)) provenance["calibration"].push_back(as_valid_utf8(text));
+    for (const std::string& text : dataset_names(options.calibration))
+      provenance["calibration"].push_back(as_valid_utf8(text));
     if (options.calibration.tokens > 0) provenance["tokens"] = options.calibration.tokens;
   }
   return provenance;

@@ -14,10 +14,10 @@
 #include "pipeline/design.h"
 #include "pipeline/fitting.h"
 #include "pipeline/output_file.h"
+#include "pipeline/provenance.h"
 #include "pipeline/prune.h"
 #include "pipeline/trained_grid.h"
 #include "pipeline/write_tensors.h"
-#include "pipeline/provenance.h"
 
 namespace bitmill {
 namespace {
@@ -267,7 +267,7 @@ class Run {
       if (is_tuned(jobs_[i]))
         result_.files[i].tuning = tune(design_.model, tuning_texts_, written, work_->path());
       written.metadata.set(kProvenanceKey, result_.files[i].provenance.dump());
- result_.files[i].bytes = outputs_[i].finish(written);
+      result_.files[i].bytes = outputs_[i].finish(written);
     }
     if (checks_) check_files();
   }

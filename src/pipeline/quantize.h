@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "containers/json_file.h"
 #include "pipeline/check.h"
 #include "pipeline/composition.h"
 #include "pipeline/forecast.h"
 #include "pipeline/quantize_options.h"
 #include "pipeline/tuning.h"
-#include "containers/json_file.h"
 
 namespace bitmill {
 

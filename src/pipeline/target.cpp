@@ -81,9 +81,7 @@ Target folder_target(const Scheme& scheme, const QuantizeOptions& options) {
 }
 
 // So that the message has the folders' names too.
-void require_known(const std::string& name) try {
-  find_target(name);
-} catch (const Error&) {
+void require_known(const std::string& name) try { find_target(name); } catch (const Error&) {
   fail_as_unknown("target", name, target_names());
 }
 

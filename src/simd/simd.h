@@ -100,8 +100,7 @@ BITMILL_INLINE void trade(Words& a, Words& b, std::integer_sequence<int, I...>) 
 }  // namespace detail
 
 BITMILL_INLINE Ints lane_numbers() {
-  return []<int... I>(std::integer_sequence<int, I...>) { return Ints{I...}; }
-  (detail::kEachLane);
+  return []<int... I>(std::integer_sequence<int, I...>) { return Ints{I...}; }(detail::kEachLane);
 }
 
 // Each lane gets the value of the lane whose number differs in the bit `Distance`.

@@ -24,7 +24,7 @@ constexpr std::size_t kMostStops = 1024;
 struct SpecialRole {
   const char* name_key;
   const char* id_key;
-  std::optional<Token> TokenizerSpec::*id;
+  std::optional<Token> TokenizerSpec::* id;
 };
 constexpr std::array<SpecialRole, 4> kRoles = {{
     {"bos_token", "bos_token_id", &TokenizerSpec::bos},
@@ -119,8 +119,7 @@ void read_chat_templates(const Json& config, Metadata& metadata) {
   std::vector<std::string> names;
   for (const Json& entry : templates) {
     std::string name = entry.at("name");
-    std::ranges::replace_if(
-        name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
     std::string key(kChatTemplateKey);
     if (name != "default") key += "." + names.emplace_back(name);
     metadata.set(key, entry.at("template").get<std::string>());

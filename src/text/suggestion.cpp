@@ -19,7 +19,8 @@ std::size_t slip_distance(std::string_view from, std::string_view to) {
     std::size_t diagonal = std::exchange(row[0], row[0] + cost(letter));
     for (std::size_t i = 0; i < to.size(); ++i) {
       const std::size_t swap = letter == to[i] ? 0 : std::max(cost(letter), cost(to[i]));
-      diagonal = std::exchange(row[i + 1], std::min({diagonal + swap, row[i + 1] + cost(letter), row[i] + cost(to[i])}));
+      diagonal = std::exchange(
+          row[i + 1], std::min({diagonal + swap, row[i + 1] + cost(letter), row[i] + cost(to[i])}));
     }
   }
   return row.back();
@@ -38,9 +39,11 @@ std::string did_you_mean(std::string_view typed, std::span<const std::string> na
   return least == 0 || nearest.empty() ? "" : ", did you mean " + nearest + "?";
 }
 
-void fail_as_unknown(std::string_view kind, std::string_view typed, std::span<const std::string> names) {
+void fail_as_unknown(std::string_view kind, std::string_view typed,
+                     std::span<const std::string> names) {
   const std::string question = did_you_mean(typed, names);
-  fail("unknown {} '{}'{} the {}s are {}", kind, typed, question.empty() ? ";" : question + " All", kind, fmt::join(names, " "));
+  fail("unknown {} '{}'{} the {}s are {}", kind, typed, question.empty() ? ";" : question + " All",
+       kind, fmt::join(names, " "));
 }
 
 }  // namespace bitmill

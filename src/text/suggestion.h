@@ -11,6 +11,7 @@ namespace bitmill {
 std::string did_you_mean(std::string_view typed, std::span<const std::string> names);
 
 // Fails with such a question if there is one, and with all the names. `kind` is as in "target".
-[[noreturn]] void fail_as_unknown(std::string_view kind, std::string_view typed, std::span<const std::string> names);
+[[noreturn]] void fail_as_unknown(std::string_view kind, std::string_view typed,
+                                  std::span<const std::string> names);
 
 }  // namespace bitmill

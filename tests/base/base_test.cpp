@@ -81,7 +81,7 @@ TEST(Progress, EstimatesTheTimeLeft) {
     std::string ended;
   } recorder;
   {
- const ReporterScope scope(&recorder);
+    const ReporterScope scope(&recorder);
     Progress progress("counting", 4);
     std::this_thread::sleep_for(std::chrono::milliseconds(210));
     progress.advance(1);

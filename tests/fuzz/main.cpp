@@ -21,8 +21,7 @@ const bitmill::FuzzedParser* chosen = nullptr;
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   const std::span arguments(*words + 1, *count - 1);
   for (const bitmill::FuzzedParser& parser : bitmill::fuzzed_parsers()) {
-    if (std::ranges::contains(arguments, fmt::format("--parser={}", parser.name)))
-      chosen = &parser;
+    if (std::ranges::contains(arguments, fmt::format("--parser={}", parser.name))) chosen = &parser;
   }
   if (chosen == nullptr) {
     for (const auto& parser : bitmill::fuzzed_parsers())

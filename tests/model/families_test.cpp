@@ -96,9 +96,7 @@ TEST_F(Families, FusedExpertsAreTheSameAsSeparateOnes) {
   lacking.erase("model.layers.0.mlp.experts.2.up_proj.weight");
   EXPECT_THAT([&] { open_checkpoint({tiny.write(fresh_folder(), lacking)}); },
               FailsWith("experts.2.up_proj.weight is missing"));
-  std::erase_if(weights, [](const auto& entry) {
-    return entry.first.contains(".experts.");
-  });
+  std::erase_if(weights, [](const auto& entry) { return entry.first.contains(".experts."); });
   weights["model.layers.0.mlp.experts.gate_up_proj"] = fused.at("blk.0.ffn_gate_up_exps.weight");
   weights["model.layers.0.mlp.experts.down_proj"] = fused.at("blk.0.ffn_down_exps.weight");
   expect_same_tensors(open_checkpoint({tiny.write(fresh_folder(), weights)}), separate);

@@ -190,8 +190,7 @@ TEST_F(Folders, MatricesThatARuntimeJoinsShareOneScheme) {
   options_.mix.tensor_types = {};
   std::set<std::vector<float>> global_scales;
   for (const SafeTensor& tensor : read_safetensors_folder(make("NVFP4").path)) {
-    const bool is_joined = tensor.name.contains("self_attn") &&
-                           !tensor.name.contains("o_proj");
+    const bool is_joined = tensor.name.contains("self_attn") && !tensor.name.contains("o_proj");
     if (is_joined && tensor.name.ends_with("weight_global_scale"))
       global_scales.insert(tensor.to_floats());
   }

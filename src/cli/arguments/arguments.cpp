@@ -11,7 +11,8 @@
 namespace bitmill::cli {
 namespace {
 
-constexpr const char* kWhatModelIs = "MODEL is a name on the Hugging Face hub, a folder of safetensors, or a GGUF file.";
+constexpr const char* kWhatModelIs =
+    "MODEL is a name on the Hugging Face hub, a folder of safetensors, or a GGUF file.";
 
 struct Command {
   const char* name;
@@ -25,52 +26,56 @@ constexpr std::array kCommands{
     Command{"eval", "Measure what models lost: KL, perplexity and tasks", add_eval},
     Command{"run", "Answer a prompt, or chat if there is none", add_run},
     Command{"bench", "Time prompts and generation, beside this machine's limits", add_bench},
-    Command{"inspect", "Show a model's metadata and types, and check that it is sound", add_inspect},
+    Command{"inspect", "Show a model's metadata and types, and check that it is sound",
+            add_inspect},
     Command{"imatrix", "Write an importance matrix for bitmill or llama-quantize", add_imatrix},
     Command{"tokenize", "Print the token ids of a text", add_tokenize}};
 
 void add_shared_options(CLI::App& command, Arguments& given) {
-    const std::string group = "Every command";
-    command
-        .add_option("-t,--threads", given.threads,
-                    "Threads to use; the default is one for each processor")
-        ->check(CLI::Range(1, kMostThreads).description(""))
-        ->type_name("N")
-        ->group(group);
-    add_choice<bool>(command, "--device", given.wants_cuda, {{"cpu", false}, {"cuda", true}},
-                     "Where to run the model (cpu); cuda needs a build with it")
-        ->group(group);
-    command
-        .add_option("--revision", given.model.revision, "Branch, tag or commit of a model on the hub")
-        ->type_name("REV")
-        ->group(group);
-    command
-        .add_option("--override-kv", given.model.overrides,
-                    "Set a metadata key; TYPE is int, float, bool or str")
-        ->type_name("KEY=TYPE:VALUE")
-        ->allow_extra_args(false)
-        ->group(group);
-    command
-        .add_option("--lora", given.model.lora,
-                    "A LoRA adapter to merge into the model, or into eval's original")
-        ->type_name("DIR")
-        ->group(group);
-    command.add_flag("--json", given.json, "Print the result as one JSON document")->group(group);
-  }
-
+  const std::string group = "Every command";
+  command
+      .add_option("-t,--threads", given.threads,
+                  "Threads to use; the default is one for each processor")
+      ->check(CLI::Range(1, kMostThreads).description(""))
+      ->type_name("N")
+      ->group(group);
+  add_choice<bool>(command, "--device", given.wants_cuda, {{"cpu", false}, {"cuda", true}},
+                   "Where to run the model (cpu); cuda needs a build with it")
+      ->group(group);
+  command
+      .add_option("--revision", given.model.revision, "Branch, tag or commit of a model on the hub")
+      ->type_name("REV")
+      ->group(group);
+  command
+      .add_option("--override-kv", given.model.overrides,
+                  "Set a metadata key; TYPE is int, float, bool or str")
+      ->type_name("KEY=TYPE:VALUE")
+      ->allow_extra_args(false)
+      ->group(group);
+  command
+      .add_option("--lora", given.model.lora,
+                  "A LoRA adapter to merge into the model, or into eval's original")
+      ->type_name("DIR")
+      ->group(group);
+  command.add_flag("--json", given.json, "Print the result as one JSON document")->group(group);
+}
 
 void describe_program(CLI::App& program, Arguments& given) {
   program.set_version_flag("--version", "bitmill " BITMILL_VERSION);
   program.require_subcommand(0, 1);
   program.get_formatter()->column_width(32);
-  program.footer(std::string(kWhatModelIs) + "\nExample: bitmill quantize HuggingFaceTB/SmolLM2-1.7B-Instruct --to Q3_K_M");
+  program.footer(std::string(kWhatModelIs) +
+                 "\nExample: bitmill quantize HuggingFaceTB/SmolLM2-1.7B-Instruct --to Q3_K_M");
   for (const auto& [name, summary, add_options] : kCommands) {
     CLI::App& command = *program.add_subcommand(name, summary)->footer(kWhatModelIs);
-    if (add_options != add_eval) command.add_option("MODEL", given.model.model)->required()->type_name("");
+    if (add_options != add_eval)
+      command.add_option("MODEL", given.model.model)->required()->type_name("");
     add_options(command, given);
     add_shared_options(command, given);
   }
-  const auto answer = [&given](const std::string& shell) { given.answer = completion_script(shell); };
+  const auto answer = [&given](const std::string& shell) {
+    given.answer = completion_script(shell);
+  };
   program.add_subcommand("completion", "Print the script that completes commands in a shell")
       ->footer("Example: source <(bitmill completion bash)")
       ->add_option_function<std::string>("SHELL", answer)
@@ -88,7 +93,9 @@ std::string hint(const CLI::App& program, std::span<const std::string> words) {
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string word = words[i].substr(0, words[i].find('='));
     std::vector<std::string> known = completions(program, words.first(i));
-    std::erase_if(known, [&](const std::string& one) { return one.starts_with("--") != word.starts_with("--"); });
+    std::erase_if(known, [&](const std::string& one) {
+      return one.starts_with("--") != word.starts_with("--");
+    });
     const std::string text = did_you_mean(word, known);
     if (!text.empty()) return fmt::format("\nBy '{}'{}", word, text);
   }
@@ -103,7 +110,8 @@ Arguments parse_arguments(std::span<const std::string> words) {
   describe_program(program, given);
   if (words.empty()) throw UsageError("name a command\n\n" + program.help());
   if (words[0] == "--complete") {  // What the completion scripts call.
-    for (const std::string& word : completions(program, words.subspan(1))) given.answer += word + '\n';
+    for (const std::string& word : completions(program, words.subspan(1)))
+      given.answer += word + '\n';
     return given;
   }
   try {
@@ -120,7 +128,8 @@ Arguments parse_arguments(std::span<const std::string> words) {
   if (program.get_subcommands().empty()) throw UsageError("name a command");
   given.command = program.get_subcommands()[0]->get_name();
   if (!given.chat_template_file.empty()) {
-    given.model.overrides.push_back("tokenizer.chat_template=str:" + read_text_file(given.chat_template_file));
+    given.model.overrides.push_back("tokenizer.chat_template=str:" +
+                                    read_text_file(given.chat_template_file));
   }
   return given;
 }

@@ -26,7 +26,8 @@ std::vector<std::string> completions(const CLI::App& program, std::span<const st
     if (words.empty() || words[0] != command->get_name()) continue;
     if (words[0] == "completion") return values_of(*command->get_option("SHELL"));
     for (const CLI::Option* option : command->get_options()) {
-      if (option->get_items_expected_max() > 0 && option->check_name(words.back())) return values_of(*option);
+      if (option->get_items_expected_max() > 0 && option->check_name(words.back()))
+        return values_of(*option);
       for (const std::string& name : option->get_lnames()) found.push_back("--" + name);
     }
   }

@@ -22,7 +22,9 @@ void add_tokenize(CLI::App& command, Arguments& given);
 std::vector<std::string> completions(const CLI::App& program, std::span<const std::string> words);
 std::string completion_script(const std::string& shell);
 
-inline CLI::Validator at_least(Index lowest) { return CLI::Range(lowest, Index{1} << 30).description(""); }
+inline CLI::Validator at_least(Index lowest) {
+  return CLI::Range(lowest, Index{1} << 30).description("");
+}
 
 // An option that takes one of some names, in any letter case.
 template <class Value, class Target>
@@ -43,19 +45,19 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Target& targ
 }
 
 inline void add_template_option(CLI::App& command, Arguments& given) {
-    command
-        .add_option("--chat-template", given.chat_template_file,
-                    "A Jinja template to use in place of the model's")
-        ->type_name("FILE");
-  }
+  command
+      .add_option("--chat-template", given.chat_template_file,
+                  "A Jinja template to use in place of the model's")
+      ->type_name("FILE");
+}
 
 inline CLI::Option* add_kl_limit(CLI::App& command, std::optional<double>& limit,
-                                   const std::string& help) {
-    // Not CLI::Range, which lets NaN through.
-    const auto is_a_limit = [](const std::string& text) {
-      return std::string(std::strtod(text.c_str(), nullptr) >= 0 ? "" : "must be zero or more");
-    };
-    return command.add_option("--max-kl", limit, help)->check(is_a_limit)->type_name("X");
-  }
+                                 const std::string& help) {
+  // Not CLI::Range, which lets NaN through.
+  const auto is_a_limit = [](const std::string& text) {
+    return std::string(std::strtod(text.c_str(), nullptr) >= 0 ? "" : "must be zero or more");
+  };
+  return command.add_option("--max-kl", limit, help)->check(is_a_limit)->type_name("X");
+}
 
 }  // namespace bitmill::cli

@@ -38,12 +38,10 @@ void add_model_flags(Flags& flags, ModelLocation& model, std::optional<NamedText
   // Byte for byte, whatever the line endings and the encoding, so that the tokens are llama.cpp's.
   flags.add("-f --file", "FILE", "The text",
             [&](Value path) { text = text_of_file(path, read_file(path, kLargestTextFile)); });
-  flags.add("-bf --binary-file", "FILE", "The same, keeping a newline at its end", [&](Value path) {
-    text = NamedText{path, read_file(path, kLargestTextFile)};
-  });
-  flags.add("-p --prompt", "TEXT", "The text itself", [&](Value prompt) {
-    text = NamedText{"--prompt", prompt};
-  });
+  flags.add("-bf --binary-file", "FILE", "The same, keeping a newline at its end",
+            [&](Value path) { text = NamedText{path, read_file(path, kLargestTextFile)}; });
+  flags.add("-p --prompt", "TEXT", "The text itself",
+            [&](Value prompt) { text = NamedText{"--prompt", prompt}; });
   flags.add("-c --ctx-size", "N", "The length of a chunk (512)",
             [&](Value count) { chunking.context = parse_integer(count, 4); });
   flags.add("--chunks", "N", "The most chunks to use; -1 for all", [&](Value count) {

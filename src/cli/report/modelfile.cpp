@@ -14,13 +14,16 @@ std::string go_literal(std::string_view text) {
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
     const bool is_plain = code >= ' ' && code != 0x7F && letter != '"' && letter != '\\';
-    literal += is_plain ? std::string(1, letter) : letter == '\n' ? "\\n" : fmt::format("\\x{:02x}", code);
+    literal += is_plain         ? std::string(1, letter)
+               : letter == '\n' ? "\\n"
+                                : fmt::format("\\x{:02x}", code);
   }
   return literal + "\" }}";
 }
 
 // What the template puts before, between and after the contents of messages with these roles.
-std::vector<std::string> joints(const ChatTemplate& chat, const std::vector<std::string>& roles, std::string_view start_text) {
+std::vector<std::string> joints(const ChatTemplate& chat, const std::vector<std::string>& roles,
+                                std::string_view start_text) {
   constexpr std::string_view kMark = "BITMILLCONTENT";
   std::vector<ChatMessage> messages;
   messages.reserve(roles.size());
@@ -46,28 +49,31 @@ std::string go_template(const ChatTemplate& chat, const Tokenizer& tokenizer) {
     system = {plain[0], go_literal("\n\n")};
   }
   return R"({{ $last := "" }}{{ range .Messages }}{{ if eq .Role "system" }})" + system[0] +
-         R"({{ else if eq .Role "assistant" }})" + plain[1] +
-         R"({{ else if eq $last "" }})" + plain[0] +
-         R"({{ else if eq $last "system" }})" + system[1] +
-         "{{ else }}" + plain[2] +
-         R"({{ end }}{{ .Content }}{{ $last = .Role }}{{ end }}{{ if ne $last "assistant" }})" + plain[3] + "{{ end }}";
+         R"({{ else if eq .Role "assistant" }})" + plain[1] + R"({{ else if eq $last "" }})" +
+         plain[0] + R"({{ else if eq $last "system" }})" + system[1] + "{{ else }}" + plain[2] +
+         R"({{ end }}{{ .Content }}{{ $last = .Role }}{{ end }}{{ if ne $last "assistant" }})" +
+         plain[3] + "{{ end }}";
 }
 
 }  // namespace
 
-std::string ollama_modelfile(const std::filesystem::path& gguf, const std::filesystem::path& place) {
+std::string ollama_modelfile(const std::filesystem::path& gguf,
+                             const std::filesystem::path& place) {
   namespace fs = std::filesystem;
   const std::string from = fs::proximate(fs::absolute(gguf), fs::absolute(place).parent_path());
   if (from.find_first_of("\"\r\n") != std::string::npos) {
-    fail("{}: a Modelfile cannot name a file with a quote or a line break in its path", place.string());
+    fail("{}: a Modelfile cannot name a file with a quote or a line break in its path",
+         place.string());
   }
   std::string text = fmt::format("FROM \"./{}\"\n", from);
   const Checkpoint model = open_checkpoint({gguf});
   try {
     const Tokenizer tokenizer = tokenizer_of(model);
-    if (const auto chat = chat_template_of(model, tokenizer)) text += R"(TEMPLATE """)" + go_template(*chat, tokenizer) + "\"\"\"\n";
+    if (const auto chat = chat_template_of(model, tokenizer))
+      text += R"(TEMPLATE """)" + go_template(*chat, tokenizer) + "\"\"\"\n";
   } catch (const Error& error) {
-    notice(fmt::format("{}: the chat template is left to Ollama: {}", place.string(), error.what()));
+    notice(
+        fmt::format("{}: the chat template is left to Ollama: {}", place.string(), error.what()));
   }
   return text;
 }

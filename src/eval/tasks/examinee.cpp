@@ -203,8 +203,7 @@ std::vector<Answer> Examinee::respond(const Task& task, const std::string& label
   for (std::size_t i = 0; i < answers.size(); ++i) {
     const std::string& prompt = task.questions[i].prompt;
     const std::array<ChatMessage, 1> chat{{{"user", prompt}}};
- Text tokens = chat_template_ ? chat_template_->encode(
-                                       tokenizer_, chat, true)
+    Text tokens = chat_template_ ? chat_template_->encode(tokenizer_, chat, true)
                                  : encode_prompt(tokenizer_, prompt);
     tokens.erase(tokens.begin(), tokens.end() - std::min(context - room, std::ssize(tokens)));
     if (tokens.empty()) fail("no token of the prompt \"{:.60}\" is left", prompt);

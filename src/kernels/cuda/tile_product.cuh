@@ -29,7 +29,7 @@ BITMILL_DEVICE void multiply_slices(float (&sums)[Tokens / 2], Fragments& weight
 }
 
 template <int Tokens>
-BITMILL_DEVICE void finish_slices(float (&/*sums*/)[Tokens / 2]) {}
+BITMILL_DEVICE void finish_slices(float (& /*sums*/)[Tokens / 2]) {}
 #endif
 
 BITMILL_DEVICE void encode_tiles(Team& team, const Products& step) {

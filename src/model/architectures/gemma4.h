@@ -47,7 +47,7 @@ inline void read_gemma4_settings(const Json& settings, HfConfig& result) {
     sizes.sharing_ffn_width = 2 * sizes.ffn_width;
   if (setting(settings, "enable_moe_block") != true) sizes.experts = 0;
 
-  const auto for_each_layer = [&](std::string_view key, Index LayerConfig::*size) {
+  const auto for_each_layer = [&](std::string_view key, Index LayerConfig::* size) {
     std::vector<std::int32_t> all(sizes.layers);
     for (Index i = 0; i < sizes.layers; ++i)
       all[i] = static_cast<std::int32_t>(sizes.layer(i).*size);
