@@ -7,8 +7,9 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from harness import Argument, Table, Tools, make_parser, python_source, run, warm
+from harness import Argument, Table, Tools, made_up, make_parser, python_source, run, warm
 
 HEADINGS = ["Prompt of 512", "Batch of 8", "Generation"]
 FORMATS = [
@@ -16,6 +17,21 @@ FORMATS = [
     *("IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"),
     *("TQ2_0", "TQ1_0", "Q2_0", "Q1_0", "MXFP4", "NVFP4", "BF16"),
 ]
+
+# The layers of Qwen3-30B-A3B with half its experts, and those of Qwen3.5-0.8B.
+FAMILIES: dict[str, dict[str, Any]] = {
+    "qwen3_moe": {"hidden_size": 2048, "num_hidden_layers": 3, "head_dim": 128}
+    | {"num_attention_heads": 32, "num_key_value_heads": 4, "tie_word_embeddings": True}
+    | {
+        "num_experts": 64,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+    },
+    "qwen3_5_text": {"hidden_size": 1024, "num_hidden_layers": 24, "intermediate_size": 3584}
+    | {"num_attention_heads": 8, "num_key_value_heads": 2, "tie_word_embeddings": True}
+    | {"linear_num_key_heads": 16, "linear_num_value_heads": 16},
+}
 
 
 @dataclass
@@ -71,6 +87,16 @@ class Bench:
             self.row(name, path)
             path.unlink()
 
+    def families(self) -> None:
+        Table("Random weights at Q3_K_M", ["", *HEADINGS])
+        for name, sizes in FAMILIES.items():
+            path = self.tools.work / f"{name}.gguf"
+            if not path.exists():
+                source = made_up(self.tools.work, name, name, **sizes)
+                options = ["--to", "Q3_K_M", "--effort", "none", "--no-check"]
+                self.tools.bitmill("quantize", source, "-o", path, *options)
+            self.row(name, path)
+
     def running(self) -> None:
         path = self.file("1.7B")
         Table("Running SmolLM2-1.7B at Q3_K_M", ["", "llama.cpp", "bitmill"])
@@ -96,7 +122,7 @@ class Bench:
 
 
 def main() -> None:
-    tables = ["headline", "settings", "running", "formats"]
+    tables = ["headline", "settings", "families", "running", "formats"]
     parser = make_parser(__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)

@@ -103,6 +103,15 @@ def model_folder(model: str) -> Path:
     return Path(snapshot_download(MODELS[model], allow_patterns=files, ignore_patterns=["*/*"]))
 
 
+def made_up(work: Path, name: str, model_type: str, **sizes: Any) -> Path:
+    """A folder of random weights, with SmolLM2's tokenizer."""
+    folder = work / name
+    if not folder.exists():
+        script = Path(__file__).with_name("made_up.py")
+        run(sys.executable, script, folder, model_folder("135M"), model_type, json.dumps(sizes))
+    return folder
+
+
 def python_source(work: Path) -> Path:
     """A text of source code that every machine has: some of each of a few standard modules."""
     library = Path(sysconfig.get_paths()["stdlib"])

@@ -23,7 +23,7 @@ def main() -> None:
             continue
         first, _, rest = key.removeprefix("point: ").partition(" ")
         label, name = ("", rest) if first == "stock" else (f"bitmill {rest}".strip(), "")
-        series.setdefault(label, []).append((point["bytes"] / 1e9, point["kl"], name))
+        series.setdefault(label, []).append((point["bytes"] / 1e6, point["kl"], name))
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bitmill", "font.size": 10})
     figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
@@ -32,7 +32,7 @@ def main() -> None:
     for i, (size, kl, name) in enumerate(zip(sizes, kls, names, strict=True)):
         # A name goes to the left where the next point would be in its way.
         crowded = any(
-            s - size < 0.06 and 0.88 < k / kl < 1.14
+            s - size < (sizes[-1] - sizes[0]) / 20 and 0.88 < k / kl < 1.14
             for s, k in zip(sizes[i + 1 :], kls[i + 1 :], strict=True)
         )
         side = {"xytext": (-4, -2), "ha": "right"} if crowded else {"xytext": (4, 0)}
@@ -40,7 +40,7 @@ def main() -> None:
     for marker, (label, points) in zip(MARKERS, sorted(series.items()), strict=False):
         sizes, kls, _ = zip(*sorted(points), strict=True)
         axes.plot(sizes, kls, marker=marker, label=label)
-    axes.set(xlabel="File size (GB)", ylabel="KL from the original, on WikiText-2", yscale="log")
+    axes.set(xlabel="File size (MB)", ylabel="KL from the original, on WikiText-2", yscale="log")
     axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
     axes.grid(alpha=0.3)
     axes.legend()

@@ -108,11 +108,15 @@ class Study:
         within = (name for name, point in points.items() if point["bytes"] <= size)
         return min(within, key=lambda name: points[name]["kl"]).removeprefix(prefix)
 
+    def made(self, run: str) -> Any:
+        made = self.results.get(f"made: {run}", lambda: self.make(run))
+        self.place(run, Path(made["output"]))
+        return made
+
     def row(self, run: str) -> list[object]:
         target = run.split()[0]
-        made = self.results.get(f"made: {run}", lambda: self.make(run))
+        made = self.made(run)
         ours = self.judge(run, Path(made["output"]))
-        self.place(run, Path(made["output"]))
         self.place(f"stock {target}", self.stock_file(target))
 
         def ratios(preset: str, figure: str) -> list[float]:
@@ -139,6 +143,7 @@ def main() -> None:
     parser.add_argument("--problems", type=Path, required=True, help="GSM8K's test.jsonl")
     parser.add_argument("--manual", type=Path, required=True, help="debian-reference.de.txt.gz")
     parser.add_argument("--presets", nargs="*", default=[], help="llama-quantize's, for the plot")
+    parser.add_argument("--points", nargs="*", default=[], help="runs that are only for the plot")
     parser.add_argument("--time-stock", metavar="TARGET", help="time the stock pipeline too")
     options = parser.parse_args()
 
@@ -155,6 +160,8 @@ def main() -> None:
         print(f"The stock pipeline: {cost['seconds']:.0f} s, {cost['peak_bytes'] / 1e9:.1f} GB")
     for preset in options.presets:
         study.place(f"stock {preset}", study.stock_file(preset))
+    for run in options.points:
+        study.made(run)
     kinds = ["Prose", "Code", "Chat", "Manual"]
     summary = ["Mean ratio", "To the best no larger", "Worst ratio at 99.9%", "Time, memory"]
     Table(MODELS[options.model], ["`--to`", *kinds, *summary])

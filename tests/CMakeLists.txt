@@ -74,6 +74,9 @@ endif()
 add_executable(shrink EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/shrink.cpp)
 target_link_libraries(shrink PRIVATE bitmill::bitmill)
 
+add_executable(run_job EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/run_job.cpp)
+target_link_libraries(run_job PRIVATE bitmill::bitmill)
+
 add_test(NAME source_layout COMMAND ${CMAKE_COMMAND}
   -DSOURCE=${PROJECT_SOURCE_DIR}/src "-DFOLDERS=${BITMILL_LAYERS}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/source_layout.cmake)

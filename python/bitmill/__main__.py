@@ -9,8 +9,9 @@ from bitmill import _core
 
 def main() -> None:
     # Python's own handlers would wait for the command to end.
-    for number in (signal.SIGINT, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     sys.exit(_core.run_program([os.fsencode(word) for word in sys.argv]))
 
 

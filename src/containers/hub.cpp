@@ -197,7 +197,8 @@ std::string fetch_rows(const HubSplit& split) {
     for (Index done = 0;; page = page_of_rows(split, done, client)) {
       for (const Json& row : page.at("rows")) lines += row.at("row").dump() + '\n';
       if (progress) progress->advance(static_cast<double>(page.at("rows").size()));
-      if ((done += std::ssize(page.at("rows"))) >= total) break;
+      done += std::ssize(page.at("rows"));
+      if (done >= total) break;
     }
   });
   return lines;

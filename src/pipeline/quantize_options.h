@@ -69,6 +69,7 @@ struct QuantizeOptions {
   bool dry_run = false;
   bool check = true;
   bool check_all_text = false;  // As `eval` does, whatever the effort.
+  bool records_provenance = true;
   bool replace = false;
 };
 

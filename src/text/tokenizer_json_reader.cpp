@@ -77,7 +77,7 @@ std::optional<std::string> pattern_of(const Json& step) {
   const std::string type = step.at("type");
   if (type == "Digits") return step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)";
   if (type != "Split") return std::nullopt;
-  const std::string pattern = text_at(step.at("pattern"), "Regex");
+  std::string pattern = text_at(step.at("pattern"), "Regex");
   const std::string behavior = step.at("behavior");
   // Keeping only the matches is the same thing for a pattern that leaves no gaps.
   const bool leaves_no_gaps =

@@ -11,6 +11,7 @@
 #include "text/chat_template.h"
 #include "text/hf_tokenizer.h"
 #include "text/tokenizer_spec.h"
+#include "containers/json_file.h"
 
 namespace bitmill {
 namespace {
@@ -66,23 +67,46 @@ void read_gguf_file(const fs::path& file) {
   use_tokenizer(gguf.metadata);
 }
 
-void write_safetensors_seeds(const fs::path& folder) {
-  const std::array<std::string_view, 3> headers{
-      R"({"__metadata__":{"format":"pt"},"a":{"dtype":"BF16","shape":[2,4],"data_offsets":[0,16]}})",
-      R"({"w":{"dtype":"F8_E4M3","shape":[2,3,4],"data_offsets":[0,24]},
-          "w_scale_inv":{"dtype":"F16","shape":[2,2,2],"data_offsets":[24,40]}})",
-      R"({"w_blocks":{"dtype":"U8","shape":[2,1,16],"data_offsets":[0,32]},
-          "w_scales":{"dtype":"U8","shape":[2,1],"data_offsets":[32,34]}})"};
-  for (const std::string_view header : headers) {
-    std::string bytes;
-    append_bytes<Index>(bytes, std::ssize(header));
-    write_file(folder / std::to_string(header.size()), bytes.append(header).append(40, '0'));
+struct SeedTensor {
+  std::string name;
+  std::string dtype;
+  std::vector<Index> shape;
+  std::string start{};  // Of its bytes; the rest are zeros.
+};
+
+void write_safetensors_seed(const fs::path& folder, const std::vector<SeedTensor>& tensors) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  std::string data;
+  for (auto [name, dtype, shape, start] : tensors) {
+    const Index width = dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
+    start.resize(std::ranges::fold_left(shape, width, std::multiplies()));
+    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {data.size(), data.size() + start.size()}}};
+    data += start;
   }
+  std::string bytes;
+  append_bytes<Index>(bytes, std::ssize(header.dump()));
+  write_file(folder / tensors[0].name, bytes + header.dump() + data);
+}
+
+void write_safetensors_seeds(const fs::path& folder) {
+  const std::vector<std::vector<SeedTensor>> seeds{
+      {{"a", "BF16", {2, 4}}},
+      {{"w", "F8_E4M3", {2, 3, 4}}, {"w_scale_inv", "F16", {2, 2, 2}}},
+      {{"w_blocks", "U8", {2, 1, 16}}, {"w_scales", "U8", {2, 1}}},
+      {{"g.qweight", "I32", {4, 32}}, {"g.qzeros", "I32", {1, 4}}, {"g.scales", "F16", {1, 32}}, {"g.g_idx", "I32", {32}}},
+      {{"awq.qweight", "I32", {32, 4}}, {"awq.qzeros", "I32", {1, 4}}, {"awq.scales", "F16", {1, 32}}},
+      {{"c.weight_packed", "I32", {8, 4}}, {"c.weight_scale", "F16", {8, 1}}, {"c.weight_zero_point", "I32", {1, 1}}, {"c.weight_shape", "I32", {2}, {8, 0, 0, 0, 32}}},
+      {{"b.weight", "I8", {2, 32}}, {"b.weight_scale", "F32", {2, 1}}},
+      {{"e.trellis", "I16", {8, 8, 16}}, {"e.suh", "F16", {128}}, {"e.svh", "F16", {128}}}};
+  for (const auto& seed : seeds) write_safetensors_seed(folder, seed);
 }
 
 void read_safetensors_file(const fs::path& file) {
-  for (const Tensor& tensor : unpack_modules(read_safetensors(file), {.block = {2, 2}}))
-    read_values(tensor);
+  const std::vector<SafeTensor> stored = read_safetensors(file);
+  // What config.json would say.
+  const bool is_awq = !stored.empty() && stored[0].name.starts_with("awq");
+  const Packing packing{is_awq ? Container::kAwq : Container::kGptq, {2, 2}, stored.size() % 2 == 0};
+  for (const Tensor& tensor : unpack_modules(stored, packing)) read_values(tensor);
 }
 
 void write_imatrix_seeds(const fs::path& folder) {

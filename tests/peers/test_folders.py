@@ -31,7 +31,9 @@ def loaded(folder):
     """By transformers, which hands each format to its own library."""
     scheme = json.loads((folder / "config.json").read_text())["quantization_config"]
     if scheme["quant_method"] == "compressed-tensors":
-        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        # Its 4-bit floats always unpack to BF16.
+        kind = torch.bfloat16 if "fp4" in scheme["format"] else torch.float32
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=kind)
     from gptqmodel import BACKEND, GPTQModel
 
     backend = BACKEND.GPTQ_TORCH if scheme["quant_method"] == "gptq" else BACKEND.AWQ_TORCH

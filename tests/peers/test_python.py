@@ -116,6 +116,7 @@ def test_faults_are_exceptions(tmp_path):
 
 
 def test_ctrl_c_stops_a_job_while_other_threads_run(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     tasks, pressed = [], []
 
     def press():

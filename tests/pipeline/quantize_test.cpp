@@ -200,7 +200,8 @@ TEST_F(Quantize, WeightsTrainedOntoQ40sGridComeBackExactly) {
       // Blocks reach anywhere from one level to all sixteen.
       const auto levels = static_cast<int>(i / 32 % 16 + 1);
       const float scale = Half::from(static_cast<float>(i / 32 % 7 + 1) * 0.0031F).value();
-      values[i] = scale * static_cast<float>(static_cast<int>(random() % levels) - levels / 2);
+      const int level = static_cast<int>(random() % levels) - levels / 2;
+      values[i] = scale * static_cast<float>(level);
     }
   });
   use(model, weights);

@@ -68,7 +68,8 @@ InputRounding inputs_of(const std::string& weight_name, StoredTensors& all,
 
 }  // namespace
 
-std::vector<SafeTensor> unpack_modules(std::vector<SafeTensor> stored, const Packing& packing) {
+std::vector<SafeTensor> unpack_modules(const std::vector<SafeTensor>& stored,
+                                       const Packing& packing) {
   StoredTensors rest;
   for (const SafeTensor& tensor : stored) {
     if (tensor.source) rest.emplace(tensor.name, tensor);

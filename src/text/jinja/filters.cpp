@@ -169,7 +169,7 @@ std::optional<Value> number_filter(std::string_view name, const Value& value,
   const auto number = to_number(value);
   if (number && name == "float") return *number;
   if (number && std::fabs(*number) < 0x1p53) return static_cast<Index>(*number);
-  const Value otherwise = arguments.get(0, "default");
+  Value otherwise = arguments.get(0, "default");
   if (otherwise.defined()) return otherwise;
   return name == "int" ? Value(0) : Value(0.0);
 }
