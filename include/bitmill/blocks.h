@@ -20,8 +20,9 @@ std::vector<BlockType> block_types();
 // In any letter case. Throws UsageError, as the functions below do for sizes that do not match.
 BlockType block_type(std::string_view name);
 
-// Rounds rows of whole blocks into `bytes`, as a GGUF holds them, with a search for the scales.
-// `importance` is empty, or for each column the mean square of the input that it multiplies.
+// Rounds rows of whole blocks into `bytes`, as a GGUF holds them. `importance` is empty, or for
+// each column the mean square of the input that it multiplies. Scales are searched for, except
+// that without importance Q4_0 to Q8_0 and MXFP4 only refit the usual ones.
 void quantize_rows(std::string_view type, std::span<const float> values, std::int64_t row_length,
                    std::span<std::byte> bytes, std::span<const float> importance = {});
 

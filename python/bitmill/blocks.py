@@ -24,7 +24,7 @@ def _recount(shape: tuple[int, ...], old: int, new: int, name: str) -> tuple[int
 
 
 def quantize(values: ArrayLike, to: str, importance: ArrayLike | None = None) -> NDArray[np.uint8]:
-    """Rounds along the last axis, with a search for the scales.
+    """Rounds along the last axis.
 
     `importance` has, for each column, the mean square of the input that it multiplies.
     """

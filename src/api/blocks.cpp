@@ -19,6 +19,13 @@ const Format& format_of_type(std::string_view name) try {
   throw UsageError(error.what());
 }
 
+// llama.cpp and the gguf package do not search for these either: one scale and many levels.
+ScaleSearch usual_search(const Layout& layout) {
+  const bool is_plain = layout.groups() == 1 && layout.levels.bits() >= 4 &&
+                        (!layout.has_table() || layout.scaling == Scaling::kPowerOfTwo);
+  return is_plain ? ScaleSearch::kHurried : ScaleSearch::kThorough;
+}
+
 void require_sizes(const Format& format, Index values, Index row_length, Index bytes) {
   if (row_length <= 0 || !format.fits(row_length) || values % row_length != 0) {
     throw UsageError(
@@ -56,7 +63,10 @@ void quantize_rows(std::string_view type, std::span<const float> values, std::in
   }
   // Blocks are then independent, so even one long row fills the lanes and the threads.
   const Index cols = importance.empty() ? format.block_size : row_length;
-  const auto grid = format.is_float() ? nullptr : make_grid(format);
+  const auto grid = format.is_float()
+                        ? nullptr
+                        : make_grid(format, importance.empty() ? usual_search(format.layout)
+                                                               : ScaleSearch::kThorough);
   const NearestRounding rounding(importance);
   const Index step = round_up(kValuesInTask, cols * kSlabRows);
   parallel_ranges(std::ssize(values), step, [&](Index first, Index count) {

@@ -237,7 +237,9 @@ class BlockSearch {
 template <class Levels>
 class SearchingGrid : public Grid {
  public:
-  explicit SearchingGrid(const Format& format) : Grid(format), levels_(format) {}
+  template <class... More>
+  explicit SearchingGrid(const Format& format, More... more)
+      : Grid(format), levels_(format, more...) {}
 
   void fit(Index first, const float* values, const float* importance, float restored_gain,
            Codes& codes) const final {

@@ -15,10 +15,11 @@ void Grid::pack(const Codes& codes, Index rows, std::byte* bytes) const {
   dispatch<SlabKernels>().pack(*format_, codes, rows, bytes);
 }
 
-std::unique_ptr<Grid> make_grid(const Format& format) {
+std::unique_ptr<Grid> make_grid(const Format& format, ScaleSearch search) {
   if (format.is_trellis()) return dispatch<TrellisGridKernels>().make(format.trellis_bits);
   if (format.lattice != nullptr) return dispatch<LatticeGridKernels>().make(format);
-  return dispatch<ScalarGridKernels>().make(format);
+  return dispatch<ScalarGridKernels>().make(
+      format, &format == &draft_format() ? ScaleSearch::kHurried : search);
 }
 
 }  // namespace bitmill

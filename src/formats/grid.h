@@ -77,7 +77,10 @@ class Grid {
   const Format* format_;
 };
 
+// In a hurry, a group's levels are placed by its extremes alone, and then refitted.
+enum class ScaleSearch { kThorough, kHurried };
+
 // For a block format. Values must be no larger than its `largest_value`.
-std::unique_ptr<Grid> make_grid(const Format& format);
+std::unique_ptr<Grid> make_grid(const Format& format, ScaleSearch search = ScaleSearch::kThorough);
 
 }  // namespace bitmill

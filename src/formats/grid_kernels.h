@@ -12,7 +12,7 @@ struct SlabKernels {
 };
 
 struct ScalarGridKernels {
-  std::unique_ptr<Grid> (*make)(const Format& format);
+  std::unique_ptr<Grid> (*make)(const Format& format, ScaleSearch search);
 };
 
 struct TrellisGridKernels {

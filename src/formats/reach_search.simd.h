@@ -9,7 +9,7 @@ namespace bitmill::BITMILL_ISA {
 template <class Levels>
 class ReachingGrid : public Grid {
  public:
-  explicit ReachingGrid(const Format& format) : Grid(format), levels_(format) {}
+  ReachingGrid(const Format& format, ScaleSearch search) : Grid(format), levels_(format, search) {}
 
   void fit(Index first, const float* values, const float* importance, float restored_gain,
            Codes& codes) const final {

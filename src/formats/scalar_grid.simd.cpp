@@ -78,8 +78,9 @@ class ScalarLevels {
   static constexpr bool kHasOffset = HasOffset;
   static constexpr bool kIsQuick = true;
 
-  explicit ScalarLevels(const Format& format) : layout_(format.layout), ladder_(layout_) {
-    if constexpr (!HasOffset) list_reaches(&format == &draft_format());
+  ScalarLevels(const Format& format, ScaleSearch search)
+      : layout_(format.layout), ladder_(layout_), hurried_(search == ScaleSearch::kHurried) {
+    if constexpr (!HasOffset) list_reaches();
   }
 
   const Ladder& ladder() const { return ladder_; }
@@ -148,7 +149,7 @@ class ScalarLevels {
   bool offset_has_one_sign() const { return layout_.group_offsets.lowest == 0; }
 
   // Where on the ladder the value of largest size is tried: around both ends, if they differ.
-  void list_reaches(bool hurried) {
+  void list_reaches() {
     const Range values = layout_.level_values();
     const auto around = [&](int end, int short_steps, int long_steps, float step) {
       for (int i = -short_steps; i <= long_steps; ++i) {
@@ -160,7 +161,7 @@ class ScalarLevels {
     const bool lopsided = values.lowest != -values.highest;
     const int far = -values.lowest > values.highest ? values.lowest : values.highest;
     const int bits = layout_.levels.bits();
-    if (hurried || bits == 1) return around(far, 0, 0, 0);
+    if (hurried_ || bits == 1) return around(far, 0, 0, 0);
     if (bits == 8) return around(far, 2, 0, 0.4F);
     // Few levels gain by leaving the largest value outside them. Many gain by trying more ways for
     // the values to fall between them. A table's last step is long, and each try costs double.
@@ -192,6 +193,7 @@ class ScalarLevels {
   Placement search_powers(Columns x, Floats just_fitting) const {
     const Floats below =
         max(as<Floats>(as<Words>(just_fitting) & 0x7F800000U), broadcast(0x1p-120F));
+    if (hurried_) return {.scale = just_fitting > 1.15F * below ? 2 * below : below};
     Best best;
     const Placement placements[3] = {{.scale = below}, {.scale = below * 2}, {.scale = below / 2}};
     Moments sums[3];
@@ -203,6 +205,7 @@ class ScalarLevels {
   // Lets each extreme fall a little short of its end of the levels, or beyond it.
   Placement search_range(Columns x, Floats low, Floats high) const {
     const auto highest = static_cast<float>(layout_.levels.highest);
+    if (hurried_) return {(high - low) * (1 / highest), -low};
     Best best;
     for (const float overshoot : {-0.3F, -0.03F, 0.24F, 0.51F}) {
       const Floats scale = (high - low) * (1 / (highest + 2 * overshoot));
@@ -224,6 +227,7 @@ class ScalarLevels {
 
   const Layout& layout_;
   Ladder ladder_;
+  bool hurried_;
   std::vector<float> inverse_reaches_;
 };
 
@@ -262,20 +266,20 @@ class Float8Grid final : public ScalarGrid<ReachingGrid<ScalarLevels<Float8Ladde
 };
 
 template <template <class> class Fitting, class Ladder, bool HasOffset>
-std::unique_ptr<Grid> make_scalar(const Format& format) {
-  return std::make_unique<ScalarGrid<Fitting<ScalarLevels<Ladder, HasOffset>>>>(format);
+std::unique_ptr<Grid> make_scalar(const Format& format, ScaleSearch search) {
+  return std::make_unique<ScalarGrid<Fitting<ScalarLevels<Ladder, HasOffset>>>>(format, search);
 }
 
-std::unique_ptr<Grid> make(const Format& format) {
+std::unique_ptr<Grid> make(const Format& format, ScaleSearch search) {
   const Layout& layout = format.layout;
-  if (layout.scaling == Scaling::kFloat8Levels) return std::make_unique<Float8Grid>(format);
-  if (layout.has_table()) return make_scalar<SearchingGrid, TableLadder, false>(format);
+  if (layout.scaling == Scaling::kFloat8Levels) return std::make_unique<Float8Grid>(format, search);
+  if (layout.has_table()) return make_scalar<SearchingGrid, TableLadder, false>(format, search);
   if (format.reach != 0) {
-    return layout.has_offset() ? make_scalar<ReachingGrid, EvenLadder, true>(format)
-                               : make_scalar<ReachingGrid, EvenLadder, false>(format);
+    return layout.has_offset() ? make_scalar<ReachingGrid, EvenLadder, true>(format, search)
+                               : make_scalar<ReachingGrid, EvenLadder, false>(format, search);
   }
-  return layout.has_offset() ? make_scalar<SearchingGrid, EvenLadder, true>(format)
-                             : make_scalar<SearchingGrid, EvenLadder, false>(format);
+  return layout.has_offset() ? make_scalar<SearchingGrid, EvenLadder, true>(format, search)
+                             : make_scalar<SearchingGrid, EvenLadder, false>(format, search);
 }
 
 }  // namespace
