@@ -98,6 +98,8 @@ lint:
 	  -DBITMILL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(LINTERS))/bin/python
 	$(LINTERS)/bin/python scripts/tidy.py $(BUILD)/lint
 
+# The tests left out repeat others' code for more shapes, and would take minutes here.
+sanitize: export GTEST_FILTER = -*.EveryFamily*:*.EachBit*:*.ATrellis*:*.TinyAnd*:*.EveryPresetPasses*
 sanitize:
 	$(MAKE) test BUILD=$(BUILD)/sanitize CMAKE_FLAGS="$(CMAKE_FLAGS) -DBITMILL_SANITIZE=ON"
 

@@ -85,21 +85,19 @@ class Study:
 
         return [on(text, chunks) for text, chunks in self.texts.items()]
 
-    def place(self, name: str, path: Path) -> None:
-        """For the plot. `bitmill eval` gives llama-perplexity's figure in a third of the time."""
+    def place(self, paths: dict[str, Path]) -> None:
+        """For the plot. One `bitmill eval` gives llama-perplexity's figures in far less time."""
+        new = {
+            name: path for name, path in paths.items() if f"point: {name}" not in self.results.all
+        }
+        if not new:
+            return
         text, chunks = next(iter(self.texts.items()))
-        against: list[Argument] = [
-            "--against",
-            self.tools.original(self.stock.model),
-            "--text",
-            text,
-        ]
-
-        def measure() -> dict[str, float]:
-            kl = self.tools.bitmill("eval", path, *against, "--chunks", chunks).json()["kl"]
-            return {"bytes": path.stat().st_size, "kl": kl}
-
-        self.results.get(f"point: {name}", measure)
+        how: list[Argument] = ["--against", self.tools.original(self.stock.model), "--text", text]
+        found = self.tools.bitmill("eval", *new.values(), *how, "--chunks", chunks).json()
+        for name, scores in zip(new, found if len(new) > 1 else [found], strict=True):
+            point = {"bytes": new[name].stat().st_size, "kl": scores["kl"]}
+            self.results.get(f"point: {name}", point.copy)
 
     def best_stock(self, size: int) -> str:
         """The preset with the least KL on prose, of those in the plot that are no larger."""
@@ -109,15 +107,13 @@ class Study:
         return min(within, key=lambda name: points[name]["kl"]).removeprefix(prefix)
 
     def made(self, run: str) -> Any:
-        made = self.results.get(f"made: {run}", lambda: self.make(run))
-        self.place(run, Path(made["output"]))
-        return made
+        return self.results.get(f"made: {run}", lambda: self.make(run))
 
     def row(self, run: str) -> list[object]:
         target = run.split()[0]
         made = self.made(run)
         ours = self.judge(run, Path(made["output"]))
-        self.place(f"stock {target}", self.stock_file(target))
+        self.place({run: Path(made["output"]), f"stock {target}": self.stock_file(target)})
 
         def ratios(preset: str, figure: str) -> list[float]:
             theirs = self.judge(f"stock {preset}", self.stock_file(preset))
@@ -158,10 +154,8 @@ def main() -> None:
     if target := options.time_stock:
         cost = study.results.get(f"made: stock {target}", lambda: study.stock_pipeline(target))
         print(f"The stock pipeline: {cost['seconds']:.0f} s, {cost['peak_bytes'] / 1e9:.1f} GB")
-    for preset in options.presets:
-        study.place(f"stock {preset}", study.stock_file(preset))
-    for run in options.points:
-        study.made(run)
+    study.place({f"stock {preset}": study.stock_file(preset) for preset in options.presets})
+    study.place({run: Path(study.made(run)["output"]) for run in options.points})
     kinds = ["Prose", "Code", "Chat", "Manual"]
     summary = ["Mean ratio", "To the best no larger", "Worst ratio at 99.9%", "Time, memory"]
     Table(MODELS[options.model], ["`--to`", *kinds, *summary])
