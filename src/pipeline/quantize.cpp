@@ -211,7 +211,8 @@ class Run {
     result_.files.clear();
     for (std::size_t i = 0; i < jobs_.size(); ++i) {
       const Json provenance = provenance_of(jobs_[i], source_, options_);
-      if (jobs_[i].rounds && options_.records_provenance) jobs_[i].plan.metadata.set(kProvenanceKey, provenance.dump());
+      if (jobs_[i].rounds && options_.records_provenance)
+        jobs_[i].plan.metadata.set(kProvenanceKey, provenance.dump());
       QuantizedFile& file = result_.files.emplace_back(summarize(jobs_[i], paths_[i]));
       file.provenance = provenance;
       if (jobs_[i].approach.calibrates || asked_.preparation.needs_text())

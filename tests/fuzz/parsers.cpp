@@ -7,11 +7,11 @@
 #include "containers/bytes.h"
 #include "containers/gguf.h"
 #include "containers/imatrix.h"
+#include "containers/json_file.h"
 #include "containers/packed/unpack.h"
 #include "text/chat_template.h"
 #include "text/hf_tokenizer.h"
 #include "text/tokenizer_spec.h"
-#include "containers/json_file.h"
 
 namespace bitmill {
 namespace {
@@ -80,7 +80,9 @@ void write_safetensors_seed(const fs::path& folder, const std::vector<SeedTensor
   for (auto [name, dtype, shape, start] : tensors) {
     const Index width = dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
     start.resize(std::ranges::fold_left(shape, width, std::multiplies()));
-    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {data.size(), data.size() + start.size()}}};
+    header[name] = {{"dtype", dtype},
+                    {"shape", shape},
+                    {"data_offsets", {data.size(), data.size() + start.size()}}};
     data += start;
   }
   std::string bytes;
@@ -93,9 +95,17 @@ void write_safetensors_seeds(const fs::path& folder) {
       {{"a", "BF16", {2, 4}}},
       {{"w", "F8_E4M3", {2, 3, 4}}, {"w_scale_inv", "F16", {2, 2, 2}}},
       {{"w_blocks", "U8", {2, 1, 16}}, {"w_scales", "U8", {2, 1}}},
-      {{"g.qweight", "I32", {4, 32}}, {"g.qzeros", "I32", {1, 4}}, {"g.scales", "F16", {1, 32}}, {"g.g_idx", "I32", {32}}},
-      {{"awq.qweight", "I32", {32, 4}}, {"awq.qzeros", "I32", {1, 4}}, {"awq.scales", "F16", {1, 32}}},
-      {{"c.weight_packed", "I32", {8, 4}}, {"c.weight_scale", "F16", {8, 1}}, {"c.weight_zero_point", "I32", {1, 1}}, {"c.weight_shape", "I32", {2}, {8, 0, 0, 0, 32}}},
+      {{"g.qweight", "I32", {4, 32}},
+       {"g.qzeros", "I32", {1, 4}},
+       {"g.scales", "F16", {1, 32}},
+       {"g.g_idx", "I32", {32}}},
+      {{"awq.qweight", "I32", {32, 4}},
+       {"awq.qzeros", "I32", {1, 4}},
+       {"awq.scales", "F16", {1, 32}}},
+      {{"c.weight_packed", "I32", {8, 4}},
+       {"c.weight_scale", "F16", {8, 1}},
+       {"c.weight_zero_point", "I32", {1, 1}},
+       {"c.weight_shape", "I32", {2}, {8, 0, 0, 0, 32}}},
       {{"b.weight", "I8", {2, 32}}, {"b.weight_scale", "F32", {2, 1}}},
       {{"e.trellis", "I16", {8, 8, 16}}, {"e.suh", "F16", {128}}, {"e.svh", "F16", {128}}}};
   for (const auto& seed : seeds) write_safetensors_seed(folder, seed);
@@ -105,7 +115,8 @@ void read_safetensors_file(const fs::path& file) {
   const std::vector<SafeTensor> stored = read_safetensors(file);
   // What config.json would say.
   const bool is_awq = !stored.empty() && stored[0].name.starts_with("awq");
-  const Packing packing{is_awq ? Container::kAwq : Container::kGptq, {2, 2}, stored.size() % 2 == 0};
+  const Packing packing{
+      is_awq ? Container::kAwq : Container::kGptq, {2, 2}, stored.size() % 2 == 0};
   for (const Tensor& tensor : unpack_modules(stored, packing)) read_values(tensor);
 }
 

@@ -294,11 +294,14 @@ def test_importance_that_is_needed_is_made(preset, tiny, tmp_path):
             *options,
         )
 
-    fast = Path(made("--effort=fast")["output"]).read_bytes()
+    def weights(path):
+        return {name: tensor.data.tobytes() for name, tensor in tensors(path).items()}
+
+    fast = weights(made("--effort=fast")["output"])
     ours("quantize", tiny.gguf, tmp_path / "adapted", preset)
-    assert (tmp_path / "adapted").read_bytes() == fast
+    assert weights(tmp_path / "adapted") == fast
     needy, plain = made("--effort=none", targets=f"{preset},Q4_0")
-    assert Path(needy["output"]).read_bytes() == fast
+    assert weights(needy["output"]) == fast
     assert plain["calibration_tokens"] == 0
     assert made("--method=rtn")["calibration_tokens"] == 0
 

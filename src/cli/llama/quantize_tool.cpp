@@ -123,7 +123,7 @@ void run_quantize(Arguments arguments) {
   options.check = false;
   options.replace = true;
   options.only_gguf = true;
-options.records_provenance = false;  // The original would not.
+  options.records_provenance = false;  // The original would not.
   Flags flags(usage());
   add_quantize_flags(flags, options);
   const auto positionals = flags.parse(arguments);
