@@ -29,8 +29,7 @@ class Unclaimed {
       return others.take(tensor, tensor.name);
     });
     others.report(folder.string());
-    stored = with_context(folder.string(),
-                          [&] { return unpack_modules(std::move(stored), config.packing); });
+    stored = with_context(folder.string(), [&] { return unpack_modules(stored, config.packing); });
     for (SafeTensor& tensor : stored) {
       if (tensor.format == nullptr) {
         fail("{} has the type {}, and is no part of a quantized matrix that can be read",
