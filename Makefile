@@ -28,7 +28,8 @@ BUILD_PACKAGES := ca-certificates libc6-dev ninja-build pkg-config libarchive-de
   libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libprotozero-dev libssl-dev \
   libutf8proc-dev nlohmann-json3-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) libgmock-dev libgtest-dev librapidcheck-dev
-LINT_PACKAGES := $(TEST_PACKAGES) clang-format-22 clang-tidy-22 python3-dev python3-venv shellcheck
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format-22 clang-tidy-22 libclang-rt-22-dev \
+  python3-dev python3-venv shellcheck
 FUZZ_PACKAGES := $(TEST_PACKAGES) clang-22 libclang-rt-22-dev
 PORTABILITY_PACKAGES := $(TEST_PACKAGES) googletest qemu-user
 

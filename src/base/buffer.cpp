@@ -1,5 +1,6 @@
 #include "base/buffer.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <new>
@@ -7,7 +8,7 @@
 namespace bitmill {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr Index kAlignment = 64;
 constexpr Index kHugePage = Index{2} << 20;
 #ifdef __SANITIZE_ADDRESS__
 constexpr Index kSmallestMapping = INT64_MAX;  // The sanitizer guards only the heap.
@@ -23,7 +24,13 @@ class HostMemory final : public Allocator {
 
 std::byte* HostMemory::allocate(Index bytes) {
   if (bytes < kSmallestMapping) {
-    return static_cast<std::byte*>(std::memset(::operator new(bytes, kAlignment), 0, bytes));
+    // Aligned by hand. glibc's aligned allocation asks for more than it later frees, so it cannot
+    // use those holes again, and the heap would grow with every layer.
+    auto* start = static_cast<std::byte*>(::operator new(bytes + kAlignment));
+    const Index lead = kAlignment - reinterpret_cast<Index>(start) % kAlignment;
+    start[lead - 1] = static_cast<std::byte>(lead);
+    ASAN_POISON_MEMORY_REGION(start + lead + bytes, kAlignment - lead);
+    return static_cast<std::byte*>(std::memset(start + lead, 0, bytes));
   }
   // A huge page needs an aligned address, so ask for one page more and trim both ends.
   const Index length = round_up(bytes, kHugePage);
@@ -43,7 +50,7 @@ std::byte* HostMemory::allocate(Index bytes) {
 
 void HostMemory::release(std::byte* data, Index bytes) noexcept {
   if (bytes < kSmallestMapping) {
-    ::operator delete(data, kAlignment);
+    ::operator delete(data - std::to_integer<Index>(data[-1]));
   } else {
     munmap(data, round_up(bytes, kHugePage));
   }
