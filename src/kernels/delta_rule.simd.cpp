@@ -122,8 +122,6 @@ void run_strip(HeadInputs& own, Index first_col, float* strip) {
       recalled[j] = Floats{};
     });
     for (Index i = 0; i < size; ++i) {
-      // One token is too little work to hide the wait for the next strip.
-      if (tokens == 1) prefetch(strip + (size + i) * kStripCols, kStripCols);
       const Floats query = broadcast(queries[i]);
       const Floats key = broadcast(keys[i]);
       const Floats next_key = broadcast(next_keys[i]);
