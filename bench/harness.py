@@ -85,6 +85,14 @@ class Tools:
     def bitmill(self, *arguments: Argument) -> Run:
         return run(self.program, *arguments, "--threads", self.threads, "--json")
 
+    def scores(self, models: Sequence[Path], original: Path, text: Path, chunks: int) -> Any:
+        """One for each model, from a single run, so that the original is run once."""
+        if not models:
+            return []
+        how: list[Argument] = ["--against", original, "--text", text, "--chunks", chunks]
+        found = self.bitmill("eval", *models, *how).json()
+        return found if len(models) > 1 else [found]
+
     def llama(self, tool: str, *arguments: Argument, env: dict[str, str] | None = None) -> Run:
         return run(Path(os.environ["LLAMA_BIN"]) / f"llama-{tool}", *arguments, env=env)
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from harness import (
     MODELS,
-    Argument,
     Judge,
     Results,
     Stock,
@@ -90,12 +89,10 @@ class Study:
         new = {
             name: path for name, path in paths.items() if f"point: {name}" not in self.results.all
         }
-        if not new:
-            return
         text, chunks = next(iter(self.texts.items()))
-        how: list[Argument] = ["--against", self.tools.original(self.stock.model), "--text", text]
-        found = self.tools.bitmill("eval", *new.values(), *how, "--chunks", chunks).json()
-        for name, scores in zip(new, found if len(new) > 1 else [found], strict=True):
+        original = self.tools.original(self.stock.model)
+        found = self.tools.scores(list(new.values()), original, text, chunks)
+        for name, scores in zip(new, found, strict=True):
             point = {"bytes": new[name].stat().st_size, "kl": scores["kl"]}
             self.results.get(f"point: {name}", point.copy)
 

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from harness import (
     MODELS,
-    Argument,
     Results,
     Table,
     Tools,
@@ -72,14 +71,10 @@ class Contest:
         self.results.get(f"seconds: {name}", once)
 
     def judge(self, names: list[str]) -> None:
-        """All in one run for each text, so that the original is run once."""
         for text in self.texts:
             new = [name for name in names if f"{text.stem}: {name}" not in self.results.all]
-            if not new:
-                continue
-            how: list[Argument] = ["--against", self.source, "--text", text, "--chunks", CHUNKS]
-            found = self.tools.bitmill("eval", *map(self.path, new), *how).json()
-            for name, scores in zip(new, found if len(new) > 1 else [found], strict=True):
+            found = self.tools.scores([self.path(name) for name in new], self.source, text, CHUNKS)
+            for name, scores in zip(new, found, strict=True):
                 self.results.get(f"{text.stem}: {name}", scores.copy)
 
     def row(self, options: str, method: str) -> list[str]:

@@ -24,14 +24,15 @@ void add_task_options(CLI::App& command, Arguments& given) {
                           fmt::join(task_names(), ", ")))
           ->allow_extra_args(false)
           ->type_name("NAME[=PATH]");
-  const auto add_count = [&](const char* flag, auto& count, Index lowest, const char* help) {
-    command.add_option(flag, count, help)->check(at_least(lowest))->needs(task)->type_name("N");
-  };
   TaskOptions& options = given.eval.task_options;
-  add_count("--limit", options.most_questions, 1, "Questions of each task, spread evenly (all)");
-  add_count("--shots", options.shots, 0, "Worked examples for GSM8K (5) and MMLU (0)");
-  add_count("--max-tokens", options.most_tokens, 1,
-            "The longest response in GSM8K (256) and IFEval (1280)");
+  add_count(command, "--limit", options.most_questions, 1,
+            "Questions of each task, spread evenly (all)")
+      ->needs(task);
+  add_count(command, "--shots", options.shots, 0, "Worked examples for GSM8K (5) and MMLU (0)")
+      ->needs(task);
+  add_count(command, "--max-tokens", options.most_tokens, 1,
+            "The longest response in GSM8K (256) and IFEval (1280)")
+      ->needs(task);
   command.add_flag("--chat", given.eval.chats, "Put GSM8K and IFEval through the chat template")
       ->needs(task);
   command
@@ -51,12 +52,8 @@ void add_eval(CLI::App& command, Arguments& given) {
                   "UTF-8 text, cut and scored as by llama-perplexity, or chats\nas JSON Lines; "
                   "else a short built-in one")
       ->type_name("FILE");
-  command.add_option("--ctx", given.eval.chunking.context, "The length of a chunk (512)")
-      ->check(at_least(4))
-      ->type_name("N");
-  command.add_option("--chunks", given.eval.chunking.most, "The most chunks to score (all)")
-      ->check(at_least(1))
-      ->type_name("N");
+  add_count(command, "--ctx", given.eval.chunking.context, 4, "The length of a chunk (512)");
+  add_count(command, "--chunks", given.eval.chunking.most, 1, "The most chunks to score (all)");
   add_kl_limit(command, given.eval.most_kl, "Exit with an error if a model's KL is higher")
       ->needs(against);
   add_task_options(command, given);
@@ -91,12 +88,8 @@ void add_bench(CLI::App& command, Arguments& given) {
       ->allow_extra_args(false)
       ->check(at_least(0))
       ->type_name("N,...");
-  command.add_option("-d,--depth", given.bench.speed.depth, "Tokens already in the context (0)")
-      ->check(at_least(0))
-      ->type_name("N");
-  command.add_option("-r,--repetitions", given.bench.speed.repetitions, "Runs of each test (5)")
-      ->check(at_least(1))
-      ->type_name("N");
+  add_count(command, "-d,--depth", given.bench.speed.depth, 0, "Tokens already in the context (0)");
+  add_count(command, "-r,--repetitions", given.bench.speed.repetitions, 1, "Runs of each test (5)");
 }
 
 void add_inspect(CLI::App& command, Arguments& given) {

@@ -26,6 +26,12 @@ inline CLI::Validator at_least(Index lowest) {
   return CLI::Range(lowest, Index{1} << 30).description("");
 }
 
+template <class Count>
+CLI::Option* add_count(CLI::App& command, const char* flag, Count& count, Index lowest,
+                       const char* help) {
+  return command.add_option(flag, count, help)->check(at_least(lowest))->type_name("N");
+}
+
 // An option that takes one of some names, in any letter case.
 template <class Value, class Target>
 CLI::Option* add_choice(CLI::App& command, const std::string& flag, Target& target,

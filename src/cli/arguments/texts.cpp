@@ -17,13 +17,9 @@ void add_run(CLI::App& command, Arguments& given) {
       ->excludes(system);
   add_template_option(command, given);
   GenerateOptions& options = given.run.generation;
-  command.add_option("-n,--max-tokens", options.most_tokens, "The longest reply")
-      ->check(at_least(1))
-      ->type_name("N");
-  command
-      .add_option("-c,--ctx", options.context, "The longest conversation (the model's own limit)")
-      ->check(at_least(2))
-      ->type_name("N");
+  add_count(command, "-n,--max-tokens", options.most_tokens, 1, "The longest reply");
+  add_count(command, "-c,--ctx", options.context, 2,
+            "The longest conversation (the model's own limit)");
   command.add_option("--stop", options.stop_texts, "End a reply at this text; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TEXT");
@@ -37,9 +33,7 @@ void add_run(CLI::App& command, Arguments& given) {
                   "0 always takes the likeliest token (0.8)")
       ->check(between(0, 100))
       ->type_name("X");
-  command.add_option("--top-k", sampling.top_k, "Keep this many tokens; 0 for all (40)")
-      ->check(at_least(0))
-      ->type_name("N");
+  add_count(command, "--top-k", sampling.top_k, 0, "Keep this many tokens; 0 for all (40)");
   command.add_option("--top-p", sampling.top_p, "Keep this share of the probability (0.95)")
       ->check(between(0, 1))
       ->type_name("X");
@@ -53,10 +47,8 @@ void add_run(CLI::App& command, Arguments& given) {
                   "Above 1, discourage recent tokens (1)")
       ->check(between(0.01, 100))
       ->type_name("X");
-  command
-      .add_option("--repeat-last-n", sampling.repeat_window, "How many tokens count as recent (64)")
-      ->check(at_least(0))
-      ->type_name("N");
+  add_count(command, "--repeat-last-n", sampling.repeat_window, 0,
+            "How many tokens count as recent (64)");
   command.add_option("--seed", sampling.seed, "For the same reply every time (random)")
       ->type_name("N");
 }

@@ -12,14 +12,9 @@ void add_calibration_options(CLI::App& command, CalibrationOptions& options) {
                   "may be repeated")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  command
-      .add_option("--tokens", options.tokens,
-                  "The most tokens to calibrate on; 16384 for importance, 32768 by default")
-      ->check(at_least(1))
-      ->type_name("N");
-  command.add_option("--ctx", options.context, "The length of each calibration text (512)")
-      ->check(at_least(8))
-      ->type_name("N");
+  add_count(command, "--tokens", options.tokens, 1,
+            "The most tokens to calibrate on; 16384 for importance, 32768 by default");
+  add_count(command, "--ctx", options.context, 8, "The length of each calibration text (512)");
 }
 
 // Takes fractions too, as in 3.5GB. A GB is 1000 MB, and a GiB 1024 MiB.
@@ -61,10 +56,7 @@ void add_size_options(CLI::App& command, QuantizeOptions& options) {
       ->check(CLI::Range(1.0, 32.0).description(""))
       ->type_name("BITS")
       ->excludes("--size");
-  command.add_option("--bits", options.bits, "For GPTQ: 2, 3, 4 or 8 (4)")
-      ->check(at_least(1))
-      ->type_name("N")
-      ->excludes("--bpw");
+  add_count(command, "--bits", options.bits, 1, "For GPTQ: 2, 3, 4 or 8 (4)")->excludes("--bpw");
   command
       .add_option("--group-size", options.group_size,
                   "The weights of a folder that share a scale (128); -1 for a row")
