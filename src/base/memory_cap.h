@@ -4,9 +4,6 @@
 
 namespace bitmill {
 
-// The machine's memory, or what this process's control group allows if that is less.
-Index machine_memory();
-
 // While one lives, tensors that would take up much of `bytes` are worked on a few rows at a time.
 // That is slower, and gives the same results. Zero lifts the cap.
 class MemoryCap {

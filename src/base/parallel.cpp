@@ -1,7 +1,6 @@
 #include "base/parallel.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <atomic>
 #include <exception>
@@ -10,18 +9,11 @@
 #include <thread>
 #include <vector>
 
+#include "base/machine.h"
 #include "base/progress.h"
 
 namespace bitmill {
 namespace {
-
-int processor_count() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-}
 
 // Jobs come microseconds apart during generation, and waking a sleeper takes longer than that. So
 // a waiter first spins, then yields (in case threads outnumber processors), and only then sleeps.
@@ -106,7 +98,7 @@ class Pool {
   std::vector<std::thread> workers_;
 };
 
-std::atomic<int> threads = processor_count();
+std::atomic<int> threads = machine_processors();
 std::mutex pool_mutex;
 std::unique_ptr<Pool> pool;
 thread_local bool owns_pool = false;
@@ -119,7 +111,7 @@ thread_local bool owns_pool = false;
 
 void set_thread_count(int count) {
   const std::lock_guard lock(pool_mutex);
-  count = count > 0 ? std::min(count, kMostThreads) : processor_count();
+  count = count > 0 ? std::min(count, kMostThreads) : machine_processors();
   if (threads.exchange(count) != count) pool.reset();
 }
 

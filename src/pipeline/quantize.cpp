@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/machine.h"
 #include "base/memory_cap.h"
 #include "containers/gguf.h"
 #include "containers/paths.h"

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/machine.h"
 #include "base/mapped_file.h"
 #include "base/matrix.h"
 #include "base/parallel.h"
@@ -23,6 +24,32 @@ TEST(Parallel, RunsEachTaskOnceEvenWhenNestedOrShared) {
   other.join();
   for (const auto& count : runs) EXPECT_EQ(count, 400);
   set_thread_count(0);
+}
+
+TEST(Machine, IsBoundByEitherVersionOfControlGroups) {
+  const TempFolder root;
+  const auto put = [&](const std::filesystem::path& name, std::string_view text) {
+    std::filesystem::create_directories((root.path() / name).parent_path());
+    root.write(name.string(), text);
+  };
+  const int processors = machine_processors(root.path());
+  put("proc/self/cgroup", "0::/outer/inner\n");
+  put("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
+  put("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+  EXPECT_EQ(machine_processors(root.path()), processors);
+  put("sys/fs/cgroup/outer/cpu.max", "50000 100000\n");
+  put("sys/fs/cgroup/memory.max", "4096\n");
+  EXPECT_EQ(machine_processors(root.path()), 1);
+  EXPECT_EQ(machine_memory(root.path()), 4096);
+
+  put("proc/self/cgroup", "5:cpuset:/outer\n4:cpu,cpuacct:/job\n3:memory:/job\n");
+  put("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "-1\n");
+  put("sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "100000\n");
+  put("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "8192\n");
+  EXPECT_EQ(machine_processors(root.path()), processors);
+  put("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "100000\n");
+  EXPECT_EQ(machine_processors(root.path()), 1);
+  EXPECT_EQ(machine_memory(root.path()), 8192);
 }
 
 TEST(Parallel, RethrowsAndCarriesOn) {

@@ -1,3 +1,4 @@
+#include "base/machine.h"
 #include "base/memory_cap.h"
 #include "pipeline/quantizing.h"
 #include "support/notices.h"
