@@ -90,12 +90,15 @@ class Bench {
     const Estimate rate = estimate(rates);
     const ModelConfig& config = engine_.config();
     const Index seen = options_.depth + steps * tokens / 2;
-    const Index attention_weights = 2 * seen * config.heads * config.head_size * config.layers;
+    const Index attending = config.layers - std::ranges::count(config.recurrent_layers, true);
+    const Index attention_weights = 2 * seen * config.heads * config.head_size * attending;
+    const Index cache_bytes =
+        seen * Sequence::bytes_per_token(config) + Sequence::fixed_bytes(config);
     const auto per_token = [&](Index per_step) {
       return static_cast<double>(per_step) / static_cast<double>(tokens);
     };
-    const double bytes = per_token((work_.weight_bytes + seen * Sequence::bytes_per_token(config)) *
-                                   ceil_div(tokens, kBatchTokens));
+    const double bytes =
+        per_token((work_.weight_bytes + cache_bytes) * ceil_div(tokens, kBatchTokens));
     const double operations =
         2 * per_token((work_.layer_weights + attention_weights) * tokens + work_.head_weights);
     return {.prompt = 0,
