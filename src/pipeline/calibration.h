@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -13,6 +14,7 @@
 namespace bitmill {
 
 enum class Effort { kNone, kFast, kDefault, kBest };
+inline constexpr std::array kEffortNames{"none", "fast", "default", "best"};
 
 struct CalibrationOptions {
   std::vector<std::filesystem::path> files;  // None for the built-in text.

@@ -86,8 +86,9 @@ class Departures {
 
 }  // namespace
 
-const Preset& find_target(std::string_view name) {
-  return strcasecmp(std::string(name).c_str(), "COPY") == 0 ? copy_preset() : find_preset(name);
+const Preset& find_target(std::string_view name, std::vector<std::string> known) {
+  return strcasecmp(std::string(name).c_str(), "COPY") == 0 ? copy_preset()
+                                                            : find_preset(name, std::move(known));
 }
 
 const Format& format_named(std::string_view name) {

@@ -36,7 +36,7 @@ struct Plan {
 };
 
 // A preset, or COPY, which keeps every tensor as it is. In any letter case.
-const Preset& find_target(std::string_view name);
+const Preset& find_target(std::string_view name, std::vector<std::string> known = {});
 
 // In any letter case. An Error lists the types.
 const Format& format_named(std::string_view name);

@@ -177,18 +177,19 @@ std::span<const Preset> all_presets() {
   return presets;
 }
 
-const Preset& find_preset(std::string_view name) {
+const Preset& find_preset(std::string_view name, std::vector<std::string> known) {
   std::string wanted(name);
   for (char& letter : wanted)
     letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  std::vector<std::string> names;
   for (const Preset& preset : all_presets()) {
     // Q4_K is llama-quantize's short name for Q4_K_M.
     if (preset.name == wanted || (preset.name == wanted + "_M" && preset.base_type == wanted))
       return preset;
-    names.emplace_back(preset.name);
   }
-  fail_as_unknown("target", name, names);
+  if (known.empty()) {
+    for (const Preset& preset : all_presets()) known.emplace_back(preset.name);
+  }
+  fail_as_unknown("target", name, known);
 }
 
 }  // namespace bitmill

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -40,8 +41,8 @@ struct Preset {
 };
 
 std::span<const Preset> all_presets();
-// In any letter case. An Error lists the presets.
-const Preset& find_preset(std::string_view name);
+// In any letter case. An Error lists the presets, or `known` if that is not empty.
+const Preset& find_preset(std::string_view name, std::vector<std::string> known = {});
 
 // The format that llama-quantize gives each tensor, or null for one that it leaves alone.
 std::vector<const Format*> stock_mix(const Preset& preset, const Checkpoint& checkpoint,

@@ -8,7 +8,6 @@ namespace bitmill {
 
 Json provenance_of(const Job& job, const Checkpoint& source, const QuantizeOptions& options) {
   constexpr int kProvenanceVersion = 1;
-  constexpr std::array kEfforts{"none", "fast", "default", "best"};
   const Metadata& keys = source.metadata;
   const std::string name =
       keys.text(kSourceKey).value_or(keys.text("general.name").value_or(source.name));
@@ -22,7 +21,7 @@ Json provenance_of(const Job& job, const Checkpoint& source, const QuantizeOptio
     provenance["revision"] = as_valid_utf8(*revision);
   if (!source.adapter.empty()) provenance["adapter"] = as_valid_utf8(model_name({source.adapter}));
   if (job.approach.calibrates) {
-    provenance["effort"] = kEfforts[std::to_underlying(job.approach.effort)];
+    provenance["effort"] = kEffortNames[std::to_underlying(job.approach.effort)];
     provenance["method"] = name_of(options.method);
     for (const std::string& text : dataset_names(options.calibration))
       provenance["calibration"].push_back(as_valid_utf8(text));

@@ -80,11 +80,6 @@ Target folder_target(const Scheme& scheme, const QuantizeOptions& options) {
   return target;
 }
 
-// So that the message has the folders' names too.
-void require_known(const std::string& name) try { find_target(name); } catch (const Error&) {
-  fail_as_unknown("target", name, target_names());
-}
-
 std::vector<Target> list_targets(const QuantizeOptions& options, const Recipe& recipe) {
   const Scheme* only =
       options.targets.size() == 1 ? scheme_named(options.targets[0], options) : nullptr;
@@ -101,11 +96,11 @@ std::vector<Target> list_targets(const QuantizeOptions& options, const Recipe& r
     target.mix.stock = true;
     return {target};
   }
+  const auto known = options.only_gguf ? std::vector<std::string>() : target_names();
   std::vector<Target> targets;
   for (const std::string& name : options.targets) {
     const Scheme* scheme = scheme_named(name, options);
-    if (scheme == nullptr && !options.only_gguf) require_known(name);
-    const Preset* preset = scheme != nullptr ? &scheme->preset : &find_target(name);
+    const Preset* preset = scheme != nullptr ? &scheme->preset : &find_target(name, known);
     if (std::ranges::contains(targets, preset, &Target::preset)) continue;
     targets.push_back(scheme != nullptr ? folder_target(*scheme, options)
                                         : Target{std::string(preset->name), preset, options.mix});

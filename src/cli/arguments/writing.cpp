@@ -5,6 +5,14 @@
 namespace bitmill::cli {
 namespace {
 
+// For names in the order of an enumeration.
+template <class Value>
+std::vector<std::pair<std::string, Value>> numbered(std::span<const char* const> names) {
+  std::vector<std::pair<std::string, Value>> choices;
+  for (const char* name : names) choices.emplace_back(name, static_cast<Value>(choices.size()));
+  return choices;
+}
+
 void add_calibration_options(CLI::App& command, CalibrationOptions& options) {
   command
       .add_option("--calibration", options.files,
@@ -109,18 +117,11 @@ void add_quantize(CLI::App& command, Arguments& given) {
       ->allow_extra_args(false)
       ->type_name("TARGET");
   add_size_options(command, options);
-  add_choice<Effort>(command, "--effort", options.effort,
-                     {{"none", Effort::kNone},
-                      {"fast", Effort::kFast},
-                      {"default", Effort::kDefault},
-                      {"best", Effort::kBest}},
+  add_choice<Effort>(command, "--effort", options.effort, numbered<Effort>(kEffortNames),
                      "none: no calibration. fast: importance alone.\ndefault: chosen types, "
                      "error feedback, and fitting to the original.\nbest: the same on more text, "
                      "and tuning");
-  std::vector<std::pair<std::string, Method>> methods;
-  for (const char* name : kMethodNames)
-    methods.emplace_back(name, static_cast<Method>(methods.size()));
-  add_choice<Method>(command, "--method", options.method, methods,
+  add_choice<Method>(command, "--method", options.method, numbered<Method>(kMethodNames),
                      "A published method by name; auto is our best for the effort");
   add_calibration_options(command, options.calibration);
   command
