@@ -22,6 +22,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND BITMILL_ISAS neon)
 endif()
+if(BITMILL_KERNELS_ONLY)  # For tests under emulation, which leave the scalar kernels out.
+  set(BITMILL_FLAGS_scalar -O0)
+endif()
 set(BITMILL_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(BITMILL_FLAGS_avx512 ${BITMILL_FLAGS_avx2}
   -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512bf16)

@@ -48,7 +48,8 @@ build_tools() {
   read -ra tools <<<"$2"
   shift 2
   cmake -S "$LLAMA_SOURCE" -B "$folder" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-    -DLLAMA_BUILD_{EXAMPLES,SERVER,TESTS,UI}=OFF -DLLAMA_OPENSSL=OFF "$@"
+    -DLLAMA_BUILD_{EXAMPLES,SERVER,TESTS,UI}=OFF -DLLAMA_OPENSSL=OFF \
+    -DCMAKE_PROJECT_llama.cpp_INCLUDE="$scripts/quick_llama.cmake" "$@"
   cmake --build "$folder" --target "${tools[@]}" -- --quiet
 }
 

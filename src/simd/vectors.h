@@ -10,8 +10,13 @@
 #include "simd/isa.h"
 
 // Tiles of accumulators stay in registers only if all that touches them is inlined.
-#define BITMILL_INLINE inline __attribute__((always_inline))
+// Without optimization nothing does, and it would only slow the build.
+#ifdef __OPTIMIZE__
 #define BITMILL_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define BITMILL_INLINE_LAMBDA
+#endif
+#define BITMILL_INLINE inline BITMILL_INLINE_LAMBDA
 
 // The compiler's vector types, which bring arithmetic, comparison, shifts and `?:` with them.
 namespace bitmill::BITMILL_ISA::simd {
