@@ -24,6 +24,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "tokenize": lambda model, file: bitmill.tokenize(model, file.read_text()),
     "imatrix": bitmill.imatrix,
     "eval": bitmill.evaluate,
+    "bench": bitmill.bench,
     "run": lambda model, prompt, **options: bitmill.load(model).generate(prompt, **options),
 }
 
@@ -42,6 +43,7 @@ def commands(tools: Tools, label: str, source: Path | str) -> None:
         "tokenize": (small, {"file": text}),
         "imatrix": (source, {"output": other, "tokens": 128, "force": True}),
         "eval": (small, {"text": text, "ctx": 128, "chunks": 1}),
+        "bench": (small, {"n_prompt": 32, "n_gen": 8, "repetitions": 1}),
         "run": (small, {"prompt": "Count:", "raw": True, "max_tokens": 32, "seed": 1}),
     }
     Table(label, ["", "Command line", "C++", "Python"])

@@ -19,13 +19,6 @@ const Format& format_of_type(std::string_view name) try {
   throw UsageError(error.what());
 }
 
-// llama.cpp and the gguf package do not search for these either: one scale and many levels.
-ScaleSearch usual_search(const Layout& layout) {
-  const bool is_plain = layout.groups() == 1 && layout.levels.bits() >= 4 &&
-                        (!layout.has_table() || layout.scaling == Scaling::kPowerOfTwo);
-  return is_plain ? ScaleSearch::kHurried : ScaleSearch::kThorough;
-}
-
 void require_sizes(const Format& format, Index values, Index row_length, Index bytes) {
   if (row_length <= 0 || !format.fits(row_length) || values % row_length != 0) {
     throw UsageError(
@@ -61,23 +54,33 @@ void quantize_rows(std::string_view type, std::span<const float> values, std::in
       (std::ssize(importance) != row_length || !std::ranges::all_of(importance, is_sound))) {
     throw UsageError("the importance needs one finite number for each column, and none negative");
   }
+  const auto require_in_range = [&](Index first, Index count) {
+    const Index place = find_beyond(values.subspan(first, count), format.largest_value());
+    if (place < 0) return;
+    throw UsageError(fmt::format("value {} is {}, which {} cannot hold", first + place,
+                                 values[first + place], format.name));
+  };
+  // llama.cpp and the gguf package do not search for these either.
+  if (importance.empty() && is_plain(format)) {
+    return parallel_ranges(std::ssize(values), kValuesInTask, [&](Index first, Index count) {
+      const float largest =
+          round_by_extremes(format, values.subspan(first, count), &bytes[format.bytes_for(first)]);
+      if (!(largest <= format.largest_value())) require_in_range(first, count);
+    });
+  }
   // Blocks are then independent, so even one long row fills the lanes and the threads.
   const Index cols = importance.empty() ? format.block_size : row_length;
-  const auto grid = format.is_float()
-                        ? nullptr
-                        : make_grid(format, importance.empty() ? usual_search(format.layout)
-                                                               : ScaleSearch::kThorough);
+  const bool hurries = importance.empty() && format.layout.scaling == Scaling::kPowerOfTwo;
+  const auto grid = format.is_float() ? nullptr
+                                      : make_grid(format, hurries ? ScaleSearch::kHurried
+                                                                  : ScaleSearch::kThorough);
   const NearestRounding rounding(importance);
   const Index step = round_up(kValuesInTask, cols * kSlabRows);
   parallel_ranges(std::ssize(values), step, [&](Index first, Index count) {
-    const auto part = values.subspan(first, count);
-    if (const Index place = find_beyond(part, format.largest_value()); place >= 0) {
-      throw UsageError(fmt::format("value {} is {}, which {} cannot hold", first + place,
-                                   part[place], format.name));
-    }
-    std::byte* out = bytes.data() + format.bytes_for(first);
-    grid ? rounding.quantize(*grid, {part.data(), count / cols, cols, cols}, out)
-         : store_floats(format, part, out);
+    require_in_range(first, count);
+    std::byte* out = &bytes[format.bytes_for(first)];
+    grid ? rounding.quantize(*grid, {&values[first], count / cols, cols, cols}, out)
+         : store_floats(format, values.subspan(first, count), out);
   });
 }
 

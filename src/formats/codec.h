@@ -11,4 +11,8 @@ struct CodecKernels {
   Index (*find_beyond)(std::span<const float>, float);
 };
 
+struct ExtremesKernels {
+  float (*round_by_extremes)(const Format&, std::span<const float>, std::byte*);
+};
+
 }  // namespace bitmill

@@ -41,6 +41,8 @@ class Fields {
   template <int Count, Bits kBits, int Run>
   void planes(std::int8_t* values) {
     constexpr int kPlanes = 8 / kBits.count;
+    // Zero already, but reading back part of a wider store would stall.
+    if constexpr (Packing) std::memset(next_, 0, Count / kPlanes);
 #pragma GCC unroll 32
     for (Index run = 0; run < Count / Run; ++run) {
       at<Run, kBits>(values + run * Run, run / kPlanes * Run, run % kPlanes * kBits.count);
@@ -68,6 +70,7 @@ class Fields {
   // One bit of `Count` values, in their order.
   template <int Count, int Bit>
   void bitmap(std::int8_t* values) {
+#pragma GCC unroll 16
     for (Index i = 0; i < Count / 8; ++i) {
       const auto eight = read_as<std::uint64_t>(values + 8 * i);
       if constexpr (Packing) {
@@ -181,13 +184,13 @@ __attribute__((flatten)) void unpack_fields(const std::byte* __restrict bytes,
 }
 
 template <class Type>
-__attribute__((flatten)) void pack_fields(const Block& block, std::byte* bytes) {
+__attribute__((flatten)) void pack_fields(const Block& __restrict block,
+                                          std::byte* __restrict bytes) {
   Block stored;
   detail::copy_block<Type::kLayout>(block, -1, stored);
-  std::byte packed[Type::kBytes] = {};
-  Fields<true> fields(packed);
+  std::memset(bytes, 0, Type::kBytes);
+  Fields<true> fields(bytes);
   Type::fields(fields, stored);
-  std::memcpy(bytes, packed, Type::kBytes);
 }
 
 }  // namespace bitmill

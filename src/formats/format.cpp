@@ -81,6 +81,16 @@ void store_floats(const Format& format, std::span<const float> values, std::byte
   dispatch<CodecKernels>().store_floats(format, values, bytes);
 }
 
+bool is_plain(const Format& format) {
+  const Layout& layout = format.layout;
+  return (layout.block == 32 || layout.block == 256) && layout.groups() == 1 && format.reach == 0 &&
+         layout.levels.bits() >= 4 && !layout.has_table() && layout.scaling == Scaling::kPlain;
+}
+
+float round_by_extremes(const Format& format, std::span<const float> values, std::byte* bytes) {
+  return dispatch<ExtremesKernels>().round_by_extremes(format, values, bytes);
+}
+
 Index find_beyond(std::span<const float> values, float limit) {
   return dispatch<CodecKernels>().find_beyond(values, limit);
 }

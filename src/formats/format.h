@@ -69,6 +69,12 @@ void dequantize(const Format& format, const std::byte* bytes, std::span<float> v
 // Rounds finite values to a float format. Those that are too large for it become infinite.
 void store_floats(const Format& format, std::span<const float> values, std::byte* bytes);
 
+// Whether a block is many evenly spaced levels under one scale, for which a search gains little.
+bool is_plain(const Format& format);
+// Rounds whole blocks of such a format, with each one's extremes at the ends of its levels. Returns
+// the largest size among the values, or NaN if one is; the bytes are of use only if it fits.
+float round_by_extremes(const Format& format, std::span<const float> values, std::byte* bytes);
+
 // The position of the first value that is NaN or larger in size than `limit`, or -1.
 Index find_beyond(std::span<const float> values, float limit);
 

@@ -18,8 +18,7 @@ void Grid::pack(const Codes& codes, Index rows, std::byte* bytes) const {
 std::unique_ptr<Grid> make_grid(const Format& format, ScaleSearch search) {
   if (format.is_trellis()) return dispatch<TrellisGridKernels>().make(format.trellis_bits);
   if (format.lattice != nullptr) return dispatch<LatticeGridKernels>().make(format);
-  return dispatch<ScalarGridKernels>().make(
-      format, &format == &draft_format() ? ScaleSearch::kHurried : search);
+  return dispatch<ScalarGridKernels>().make(format, search);
 }
 
 }  // namespace bitmill

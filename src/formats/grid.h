@@ -77,7 +77,8 @@ class Grid {
   const Format* format_;
 };
 
-// In a hurry, a group's levels are placed by its extremes alone, and then refitted.
+// In a hurry, levels of four bits or more without an offset are tried in three places, or under a
+// power of two in one.
 enum class ScaleSearch { kThorough, kHurried };
 
 // For a block format. Values must be no larger than its `largest_value`.

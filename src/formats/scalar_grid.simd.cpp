@@ -161,7 +161,8 @@ class ScalarLevels {
     const bool lopsided = values.lowest != -values.highest;
     const int far = -values.lowest > values.highest ? values.lowest : values.highest;
     const int bits = layout_.levels.bits();
-    if (hurried_ || bits == 1) return around(far, 0, 0, 0);
+    if (bits == 1) return around(far, 0, 0, 0);
+    if (hurried_ && bits >= 4) return around(far, 1, 1, 0.4F);
     if (bits == 8) return around(far, 2, 0, 0.4F);
     // Few levels gain by leaving the largest value outside them. Many gain by trying more ways for
     // the values to fall between them. A table's last step is long, and each try costs double.
@@ -205,7 +206,6 @@ class ScalarLevels {
   // Lets each extreme fall a little short of its end of the levels, or beyond it.
   Placement search_range(Columns x, Floats low, Floats high) const {
     const auto highest = static_cast<float>(layout_.levels.highest);
-    if (hurried_) return {(high - low) * (1 / highest), -low};
     Best best;
     for (const float overshoot : {-0.3F, -0.03F, 0.24F, 0.51F}) {
       const Floats scale = (high - low) * (1 / (highest + 2 * overshoot));

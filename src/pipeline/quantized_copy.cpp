@@ -18,8 +18,14 @@ Weights load_quantized(const Tensor& tensor, const Format& format) {
   each_batch(tensor, 0, tensor.rows(), kSlabRows, std::numeric_limits<float>::max(),
              [&](Index first, ConstMatrixView values) {
                thread_local Buffer<std::byte> bytes;
-               rounding.quantize(*grid, values,
-                                 bytes.at_least(values.rows * format.bytes_for(values.cols)));
+               const Index row_bytes = format.bytes_for(values.cols);
+               bytes.at_least(values.rows * row_bytes);
+               if (&format == &draft_format()) {
+                 for (Index row = 0; row < values.rows; ++row)
+                   round_by_extremes(format, values.row(row), &bytes[row * row_bytes]);
+               } else {
+                 rounding.quantize(*grid, values, bytes.data());
+               }
                weights.fill(first, values.rows, bytes.data());
              });
   return weights;

@@ -64,6 +64,34 @@ TEST_P(Formats, HalvesConvertAsTheScalarCodeDoes) {
   EXPECT_EQ(back[1], INFINITY);
 }
 
+TEST_P(Formats, PlainOnesRoundByTheirExtremesToWithinAStep) {
+  std::vector<const Format*> plain{&draft_format()};
+  std::ranges::copy_if(block_formats(), std::back_inserter(plain),
+                       [](const Format* format) { return is_plain(*format); });
+  EXPECT_EQ(plain.size(), 6);
+  for (const Format* format : plain) {
+    const Index size = format->block_size;
+    std::vector<float> values(21 * size);
+    // Each block has a size of its own, and the first is all zeros.
+    for (Index i = 0; i < std::ssize(values); ++i) {
+      const Index block = i / size;
+      values[i] = static_cast<float>(block) *
+                  (std::sin(static_cast<float>(i * i)) + (block % 2 == 0 ? 0.3F : -0.3F));
+    }
+    std::vector<std::byte> bytes(format->bytes_for(std::ssize(values)));
+    EXPECT_EQ(round_by_extremes(*format, values, bytes.data()), std::ranges::max(values));
+    const Matrix back = decode_rows(*format, bytes, size);
+    for (Index i = 0; i < std::ssize(values); ++i) {
+      const Index block = i / size;
+      const float step =
+          2.6F * static_cast<float>(block) / static_cast<float>(1 << format->layout.levels.bits());
+      ASSERT_NEAR(back[block][i % size], values[i], 0.6F * step) << format->name << " " << i;
+    }
+    values[size + 5] = NAN;
+    EXPECT_TRUE(std::isnan(round_by_extremes(*format, values, bytes.data())));
+  }
+}
+
 TEST_P(Formats, FindTheFirstValueOutOfRange) {
   std::vector<float> values(37, -2);
   EXPECT_EQ(find_beyond(values, 2), -1);

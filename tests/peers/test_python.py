@@ -169,6 +169,20 @@ def test_arrays_round_into_blocks_that_gguf_reads(name):
         assert np.array_equal(back, gguf.dequantize(blocks, gguf.GGMLQuantizationType[name]))
 
 
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"])
+def test_plain_types_lose_no_more_than_the_gguf_package_s(name):
+    values = np.random.default_rng(2).standard_t(4, size=(301, 288)).astype(np.float32)
+    kind = gguf.GGMLQuantizationType[name]
+    ours, theirs = (
+        np.mean((gguf.dequantize(blocks, kind) - values) ** 2)
+        for blocks in (bitmill.blocks.quantize(values, name), gguf.quantize(values, kind))
+    )
+    assert ours < 1.002 * theirs
+    values[300, 7] = np.inf
+    with pytest.raises(bitmill.UsageError, match="value 86407 is inf"):
+        bitmill.blocks.quantize(values, name)
+
+
 def test_arrays_of_any_layout_and_bad_ones():
     values = np.random.default_rng(1).normal(size=(256, 8)).T
     blocks = bitmill.blocks.quantize(values, "q4_k")
