@@ -1,5 +1,6 @@
 #include "base/output.h"
 
+#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -141,6 +142,12 @@ void OutputFile::write_at(Index offset, std::span<const std::byte> bytes) const 
 void OutputFile::reserve(Index size) const {
   require_free_space(path_, size - bytes_on_disk(path_));
   if (ftruncate(file_.number(), size) != 0) fail_with_errno(path_, "write");
+}
+
+void OutputFile::start_flush() const {
+#ifdef __linux__
+  sync_file_range(file_.number(), 0, 0, SYNC_FILE_RANGE_WRITE);  // `flush` reports any failure.
+#endif
 }
 
 void OutputFile::flush() const {

@@ -81,6 +81,8 @@ class OutputFile {
   void write_at(Index offset, std::span<const std::byte> bytes) const;
   // Sets the length, filling with zeros, and fails now if the disk has no room for it.
   void reserve(Index size) const;
+  // Has the disk start on what has been written, so that less is left for `flush` to wait for.
+  void start_flush() const;
   // Returns once all that has been written would outlast a power cut.
   void flush() const;
   const std::filesystem::path& path() const { return path_; }

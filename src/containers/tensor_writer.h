@@ -28,6 +28,9 @@ class TensorWriter {
   void write_rows(std::size_t tensor_index, Index first_row, std::span<const std::byte> rows) const;
   // Returns once all that has been written would outlast a power cut.
   void flush() const;
+  void start_flush(std::size_t tensor_index) const {
+    files_[slots_[tensor_index].file].start_flush();
+  }
   // Whether all its files were there already, in the right size. What they held is then kept.
   bool resumes() const { return resumes_; }
 

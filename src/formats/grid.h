@@ -77,8 +77,8 @@ class Grid {
   const Format* format_;
 };
 
-// In a hurry, levels of four bits or more without an offset are tried in three places, or under a
-// power of two in one.
+// In a hurry, symmetric 4-bit integers are placed in three ways, and a power of two is not searched
+// for.
 enum class ScaleSearch { kThorough, kHurried };
 
 // For a block format. Values must be no larger than its `largest_value`.

@@ -162,8 +162,8 @@ class ScalarLevels {
     const int far = -values.lowest > values.highest ? values.lowest : values.highest;
     const int bits = layout_.levels.bits();
     if (bits == 1) return around(far, 0, 0, 0);
-    if (hurried_ && bits >= 4) return around(far, 1, 1, 0.4F);
     if (bits == 8) return around(far, 2, 0, 0.4F);
+    if (hurried_ && bits == 4 && !layout_.has_table()) return around(far, 1, 1, 0.4F);
     // Few levels gain by leaving the largest value outside them. Many gain by trying more ways for
     // the values to fall between them. A table's last step is long, and each try costs double.
     const float step = bits == 2 ? 0.4F : 0.25F;

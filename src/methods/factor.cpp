@@ -106,6 +106,12 @@ bool prepare(ConstMatrixView hessian, const std::vector<float>& diagonal, Tiles 
 
 }  // namespace
 
+Damping broad_damping(Index cols, Index tokens) {
+  const float scarcity = std::min(static_cast<float>(cols) / static_cast<float>(tokens), 0.25F);
+  return {.of_median = kBroadDamping.of_median + 4 * scarcity,
+          .of_itself = kBroadDamping.of_itself + scarcity};
+}
+
 std::vector<float> diagonal_of(ConstMatrixView matrix) {
   std::vector<float> diagonal(matrix.rows);
   active_device().copy(ConstMatrixView(matrix.data, matrix.rows, 1, matrix.stride + 1),

@@ -21,6 +21,10 @@ inline constexpr Damping kPublishedDamping{.of_mean = 0.01F};
 // A few tokens with enormous activations swamp the mean, so this goes by the median.
 inline constexpr Damping kBroadDamping{.of_median = 0.05F, .of_itself = 0.1F};
 
+// More, as far as there are few tokens for each column: the moments' small directions are then
+// mostly chance.
+Damping broad_damping(Index cols, Index tokens);
+
 // Of a matrix on the active device.
 std::vector<float> diagonal_of(ConstMatrixView matrix);
 

@@ -72,8 +72,15 @@ std::uint32_t file_type_of(const Format& format) {
 
 Index copy_all(std::span<const Tensor> tensors, const TensorWriter& writer) {
   Progress progress("Writing", static_cast<double>(writer.bytes()));
+  Index unflushed = 0;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     copy_tensor(tensors[i], writer, i);
+    constexpr Index kWorthFlushing = 1 << 24;
+    unflushed += writer.tensors()[i].bytes();
+    if (unflushed > kWorthFlushing) {
+      writer.start_flush(i);
+      unflushed = 0;
+    }
     progress.advance(static_cast<double>(writer.tensors()[i].bytes()));
   }
   return writer.bytes();

@@ -289,12 +289,18 @@ class Run {
                                                    work_->path() / fmt::format("tensors-{}", i)));
       sharing[pass].push_back(&jobs_[i]);
     }
+    // With no importance to guide it, a search clips a folder's long groups more than is good.
+    const Scheme* scheme = targets_[0].scheme;
+    const bool hurries = asked_.method == Method::kRtn && scheme != nullptr &&
+                         scheme->levels == Scheme::Levels::kIntegers;
+    const ScaleSearch search = hurries ? ScaleSearch::kHurried : ScaleSearch::kThorough;
     std::map<std::string, TargetFiles> passes;
     for (const auto& [pass, files] : writers)
-      passes.try_emplace(pass, design_.model, files, *work_, pass);
+      passes.try_emplace(pass, design_.model, files, *work_, pass, search);
     for (auto& [pass, files] : passes) {
       const Approach& approach = sharing[pass][0]->approach;
-      const CalibratedWriter writer{design_.model, approach, given_, design_.survey, files};
+      const CalibratedWriter writer{design_.model,  approach, given_,
+                                    design_.survey, files,    token_count(texts_)};
       std::set<std::string> gaps;
       for (const Job* job : sharing[pass]) gaps.insert(job->gaps.begin(), job->gaps.end());
       if (approach.calibrates && !files.is_complete()) {

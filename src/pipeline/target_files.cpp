@@ -12,8 +12,14 @@
 namespace bitmill {
 
 TargetFiles::TargetFiles(const Checkpoint& source, std::vector<const TensorWriter*> writers,
-                         const WorkFolder& work, std::string record)
-    : source_(source), writers_(std::move(writers)), work_(work), record_(std::move(record)) {
+                         const WorkFolder& work, std::string record, ScaleSearch search)
+    : source_(source),
+      writers_(std::move(writers)),
+      work_(work),
+      record_(std::move(record)),
+      search_(search) {
+  // Until a save has been timed, it is taken to be slow in proportion to the file.
+  seconds_to_wait_ = std::clamp(static_cast<double>(writers_[0]->bytes()) / 1e8, 0.1, 5.0);
   const std::optional<Json> earlier = work_.recall(record_);
   if (earlier && std::ranges::all_of(writers_, &TensorWriter::resumes)) {
     written_ = WorkFolder::numbers<std::uint8_t>(*earlier);
@@ -55,7 +61,7 @@ TargetFiles::Destinations TargetFiles::start(std::size_t tensor) {
     }
     const Format* format = writer->tensors()[tensor].format;
     Destination& destination = destinations.by_format[format];
-    if (!destination.grid) destination.grid = make_grid(*format);
+    if (!destination.grid) destination.grid = make_grid(*format, search_);
     destination.writers.push_back(writer);
     destinations.limit = std::min(destinations.limit, format->largest_value());
   }

@@ -22,7 +22,7 @@ class TargetFiles {
   // source's, in the same order. Those that an earlier run finished under `record` count as
   // written.
   TargetFiles(const Checkpoint& source, std::vector<const TensorWriter*> writers,
-              const WorkFolder& work, std::string record);
+              const WorkFolder& work, std::string record, ScaleSearch search);
 
   bool is_complete() const { return !std::ranges::contains(written_, 0); }
 
@@ -71,9 +71,10 @@ class TargetFiles {
   std::vector<const TensorWriter*> writers_;
   const WorkFolder& work_;
   std::string record_;
+  ScaleSearch search_;
   std::vector<std::uint8_t> written_;
   Stopwatch since_saving_;
-  double seconds_to_wait_ = 0.1;
+  double seconds_to_wait_;
 };
 
 }  // namespace bitmill

@@ -65,7 +65,8 @@ std::vector<float> expert_importance(const ImatrixEntry& entry) {
 
 void CalibratedWriter::write(std::span<const Tensor> matrices, ConstMatrixView hessian,
                              std::span<const float> importance) const {
-  const Damping damping = approach.method == Method::kGptq ? kPublishedDamping : kBroadDamping;
+  const Damping damping =
+      approach.method == Method::kGptq ? kPublishedDamping : broad_damping(hessian.cols, tokens);
   std::unique_ptr<Rounding> rounding;
   for (const Tensor& matrix : matrices) {
     const std::size_t index = files.index_of(matrix.name);

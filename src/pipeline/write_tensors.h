@@ -18,6 +18,7 @@ struct CalibratedWriter {
   const GivenImportance& given;
   const Survey& survey;  // May be empty.
   TargetFiles& files;
+  Index tokens;  // Of the calibration text.
 
   // The matrices read one input, whose second moments are `hessian` if the approach needs them.
   // Each must have the name of one of the model's, and may have other values.

@@ -195,6 +195,17 @@ TEST_P(Methods, FeedbackSurvivesASingularHessianAndRefusesAnEmptyOne) {
   EXPECT_EQ(ErrorFeedback::make(statistics_of(x).products(), kBroadDamping), nullptr);
 }
 
+TEST_P(Methods, DampingForFewTokensLosesLessOnOtherInputs) {
+  const Matrix weights = random_matrix(32, 256, 4, 0.02F);
+  const InputStatistics statistics = statistics_of(random_matrix(300, 256, 5));
+  // The inputs are independent, so on others the loss is the weights' own error.
+  const auto loss = [&](Damping damping) {
+    const auto feedback = ErrorFeedback::make(statistics.products(), damping);
+    return relative_error(rounded(*feedback, *find_format("Q4_0"), weights).view(), weights.view());
+  };
+  EXPECT_LT(loss(broad_damping(256, 300)), 0.9 * loss(broad_damping(256, 1'000'000)));
+}
+
 TEST_P(Methods, CholeskyFactorMultipliesBack) {
   for (const Index size : {1, 37, 64, 203}) {
     const Matrix root = random_matrix(size, size + 20, 1);
