@@ -131,14 +131,18 @@ def python_source(work: Path) -> Path:
 class Stock:
     """The three steps by which llama.cpp makes a file."""
 
-    def __init__(self, tools: Tools, model: str, calibration: Path) -> None:
+    def __init__(
+        self, tools: Tools, model: str, calibration: Path, *, float_embedding: bool = False
+    ) -> None:
         self.tools = tools
         self.model = model
         self.calibration = calibration
         self.imatrix = tools.work / f"{model}.imatrix.gguf"
+        self.options = ["--token-embedding-type", "f16"] if float_embedding else []
 
     def path(self, target: str) -> Path:
-        return self.tools.work / f"{self.model}-stock-{target}.gguf"
+        kind = "stock-f16" if self.options else "stock"
+        return self.tools.work / f"{self.model}-{kind}-{target}.gguf"
 
     def convert(self) -> Run:
         folder = model_folder(self.model)
@@ -161,7 +165,9 @@ class Stock:
         warm(self.tools.original(self.model))
         partial = self.path(target).with_suffix(".partial")
         files = [self.imatrix, self.tools.original(self.model), partial]
-        done = self.tools.llama("quantize", "--imatrix", *files, target, self.tools.threads)
+        done = self.tools.llama(
+            "quantize", *self.options, "--imatrix", *files, target, self.tools.threads
+        )
         partial.rename(self.path(target))
         return done
 
