@@ -65,7 +65,7 @@ TEST_P(Formats, HalvesConvertAsTheScalarCodeDoes) {
 }
 
 TEST_P(Formats, PlainOnesRoundByTheirExtremesToWithinAStep) {
-  std::vector<const Format*> plain{&draft_format()};
+  std::vector<const Format*> plain;
   std::ranges::copy_if(block_formats(), std::back_inserter(plain),
                        [](const Format* format) { return is_plain(*format); });
   EXPECT_EQ(plain.size(), 6);
