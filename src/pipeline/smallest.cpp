@@ -5,7 +5,7 @@
 
 #include "base/output.h"
 #include "containers/paths.h"
-#include "pipeline/convert.h"
+#include "pipeline/output_file.h"
 
 namespace bitmill {
 namespace {
@@ -64,8 +64,7 @@ QuantizeResult quantize_to_kl(const QuantizeOptions& options, double most_kl) {
     if (target.scheme != nullptr)
       fail("--max-kl searches among GGUF targets, and {} is a folder", target.name);
     const fs::path path = final_path(target.name);
-    refuse_to_replace_source(options.model, path);
-    refuse_to_replace_source({options.imatrix}, path);
+    refuse_to_replace_inputs(options, path);
     const StagedOutput claim(path, options.replace);
   }
   const StagedOutput work(final_path("any") += ".search", /*replace=*/true);
